@@ -1,0 +1,28 @@
+# Go always runs as the user. Only finished binaries run under sudo, so nothing in the user's home becomes root's.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := $(SUDO) env DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+.PHONY: build run test lint bench
+
+build:
+	@scripts/setup build
+	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+run: build
+	@scripts/setup run
+	@scripts/run
+
+test: build
+	@scripts/setup test
+	go test -race -count=1 -timeout 18m -exec '$(AS_ROOT)' ./...
+
+lint:
+	@scripts/setup build
+	@scripts/setup lint
+	go vet -tags bench ./...
+	.tools/golangci-lint run --build-tags bench ./...
+
+# BENCH narrows the run, as in: make bench BENCH=Start
+bench: build
+	@scripts/setup bench
+	go test -tags bench -count=1 -timeout 60m -v -run 'Test$(BENCH)' -exec '$(AS_ROOT)' ./scripts/bench

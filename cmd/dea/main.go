@@ -1,0 +1,30 @@
+// Command dea is the platform's servers and its client. This package is flags, signals and wiring.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"dea/internal/cli"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:   "dea",
+		Short: "Push an app's source, and it runs in a container behind a router",
+	}
+	root.AddGroup(
+		&cobra.Group{ID: cli.GroupApps, Title: "Apps:"},
+		&cobra.Group{ID: cli.GroupOperator, Title: "Operating:"},
+		&cobra.Group{ID: cli.GroupServer, Title: "Servers:"},
+	)
+
+	// Server commands.
+
+	// Operators' commands.
+
+	// Client commands.
+
+	os.Exit(cli.Execute(root))
+}

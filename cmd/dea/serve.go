@@ -1,0 +1,22 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+func newLogger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
+
+// untilStopped ends when the operator asks a server to stop. Later signals are ignored, so that a second Ctrl-C
+// cannot cut the clean-up short, and so is a reader of our output that has gone.
+func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP)
+}
+
+// printReady writes the one line that a server prints on standard output.
+func printReady(format string, args ...any) { fmt.Printf("ready "+format+"\n", args...) }
