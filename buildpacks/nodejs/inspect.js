@@ -1,0 +1,69 @@
+// Prints what bin/supply needs to know of the app, as names and values that each end in a NUL.
+const fs = require('fs')
+const path = require('path')
+
+const read = file => (fs.existsSync(file) ? fs.readFileSync(file, 'utf8').trim() : '')
+const names = dependencies => Object.keys(dependencies || {})
+
+let app
+try {
+  app = JSON.parse(read('package.json') || '{}')
+} catch (error) {
+  console.error(` !     package.json is not valid JSON: ${error.message}`)
+  process.exit(1)
+}
+const scripts = app.scripts || {}
+const engines = app.engines || {}
+
+// The lowest version that the app accepts, if the stack's is not among them.
+function wantedNode() {
+  const range = engines.node || read('.node-version') || read('.nvmrc')
+  if (!range) return ''
+  const semver = require(require.resolve('semver', { paths: [path.dirname(fs.realpathSync(process.argv[2]))] }))
+  if (!semver.validRange(range) || semver.satisfies(process.version, range)) return ''
+  return String(semver.minVersion(range) || '').replace(/(\.0)+$/, '')
+}
+
+// The package manager, and the npm package that brings it if the stack has none.
+function manager() {
+  const [declared, pinned] = String(app.packageManager || '').split(/[@+]/)
+  const version = name => (declared === name && pinned) || engines[name]
+  if (fs.existsSync('pnpm-lock.yaml')) return ['pnpm', `pnpm@${version('pnpm') || '10'}`]
+  if (!fs.existsSync('yarn.lock')) return ['npm', '']
+  if (/^__metadata:/m.test(read('yarn.lock'))) return ['berry', `@yarnpkg/cli-dist@${version('yarn') || '4'}`]
+  return ['yarn', `yarn@${version('yarn') || '1'}`]
+}
+
+// A start script is run as it is where npm would add nothing but its own time and memory.
+function startCommand(tool) {
+  if (tool === 'berry') return scripts.start ? 'yarn start' : ''
+  if (scripts.start) {
+    const needsNpm = scripts.prestart || scripts.poststart || app.config || scripts.start.includes('npm_')
+    return needsNpm ? 'npm start' : scripts.start
+  }
+  const main = ['server.js', app.main, 'index.js', 'app.js'].find(file => /^[\w./@-]+$/.test(file || '') && fs.existsSync(file))
+  return main ? `node ./${path.normalize(main)}` : ''
+}
+
+const [tool, toolPackage] = manager()
+const build = ['heroku-postbuild', 'build'].find(name => scripts[name])
+const installScripts = ['preinstall', 'install', 'postinstall', 'prepare'].some(name => scripts[name])
+const needed = [...names(app.dependencies), ...(build || installScripts ? names(app.devDependencies) : [])]
+const facts = {
+  name: app.name,
+  version: app.version,
+  node: process.versions.node,
+  headers: path.resolve(process.execPath, '../..'),
+  wanted: wantedNode(),
+  tool,
+  toolPackage,
+  install: needed.length || names(app.optionalDependencies).length || app.workspaces || installScripts || fs.existsSync('binding.gyp'),
+  vendored: fs.existsSync('node_modules') && needed.every(name => fs.existsSync(path.join('node_modules', name))),
+  omit: build || installScripts ? '' : 'dev',
+  prune: names(app.devDependencies).length,
+  prebuild: scripts['heroku-prebuild'] && 'heroku-prebuild',
+  build,
+  cleanup: scripts['heroku-cleanup'] && 'heroku-cleanup',
+  start: startCommand(tool),
+}
+process.stdout.write(Object.entries(facts).map(([name, value]) => `${name}\0${value || ''}\0`).join(''))

@@ -1,0 +1,119 @@
+// Package site is the web server of the static buildpack. Its handler keeps no state and is safe for concurrent use.
+package site
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"strings"
+
+	"github.com/klauspost/compress/gzhttp"
+	"github.com/tg123/go-htpasswd"
+)
+
+const index = "index.html"
+
+type site struct {
+	settings
+	files     fs.FS
+	passwords *htpasswd.File
+}
+
+// New reads an app's Staticfile and Staticfile.auth, and returns what serves its files. Requests are logged to log.
+func New(app fs.FS, log io.Writer) (http.Handler, error) {
+	settings, err := readSettings(app, log)
+	if err != nil {
+		return nil, err
+	}
+	passwords, err := readPasswords(app)
+	if err != nil {
+		return nil, err
+	}
+	files, err := fs.Sub(app, settings.Root)
+	if err != nil {
+		return nil, err
+	}
+	serve := gzhttp.GzipHandler(&site{settings, files, passwords})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(log, r.Method, r.URL.EscapedPath())
+		serve(w, r)
+	}), nil
+}
+
+func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.HSTS {
+		w.Header().Set("Strict-Transport-Security", "max-age=31536000")
+	}
+	switch {
+	case bool(s.ForceHTTPS) && r.Header.Get("X-Forwarded-Proto") == "http":
+		http.Redirect(w, r, "https://"+r.Host+r.URL.RequestURI(), http.StatusMovedPermanently)
+	case !s.admits(r):
+		w.Header().Set("WWW-Authenticate", `Basic realm="Restricted"`)
+		http.Error(w, "401 unauthorized", http.StatusUnauthorized)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "405 method not allowed", http.StatusMethodNotAllowed)
+	default:
+		s.serve(w, r)
+	}
+}
+
+func (s *site) admits(r *http.Request) bool {
+	user, password, _ := r.BasicAuth()
+	return s.passwords == nil || s.passwords.Match(user, password)
+}
+
+func (s *site) serve(w http.ResponseWriter, r *http.Request) {
+	name := path.Join(".", path.Clean("/"+r.URL.Path))
+	switch {
+	case s.isFile(name):
+		s.send(w, r, name)
+	case s.isFile(path.Join(name, index)), bool(s.Directory) && s.isFolder(name):
+		http.FileServerFS(s).ServeHTTP(w, r) // it adds the slash that relative links need
+	case s.isFile(name + ".html"):
+		s.send(w, r, name+".html")
+	case bool(s.PushState) && s.isFile(index):
+		s.send(w, r, index)
+	default:
+		page, err := fs.ReadFile(s, "404.html")
+		if err != nil {
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.WriteHeader(http.StatusNotFound)
+		_, _ = w.Write(page)
+	}
+}
+
+// send is http.ServeFileFS without its redirect of /index.html, which breaks a service worker's cache.
+func (s *site) send(w http.ResponseWriter, r *http.Request, name string) {
+	r = r.Clone(r.Context())
+	r.URL.Path = "/file"
+	http.ServeFileFS(w, r, s, name)
+}
+
+func (s *site) isFile(name string) bool {
+	info, err := fs.Stat(s, name)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func (s *site) isFolder(name string) bool {
+	info, err := fs.Stat(s, name)
+	return err == nil && info.IsDir()
+}
+
+// Open makes the site a file system without its private files.
+func (s *site) Open(name string) (fs.File, error) {
+	for part := range strings.SplitSeq(name, "/") {
+		switch {
+		case part == "Staticfile", part == "Staticfile.auth", part == "Procfile":
+			return nil, fs.ErrNotExist
+		case strings.HasPrefix(part, ".") && part != "." && part != ".well-known" && !bool(s.DotFiles):
+			return nil, fs.ErrNotExist
+		}
+	}
+	return s.files.Open(name)
+}
