@@ -1,0 +1,77 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"dea/internal/api"
+	"dea/internal/protocol"
+)
+
+// The values here are spelled the same in a manifest and in a flag.
+
+// sizeForm is narrower than the library's, which also takes a bare number, exponents and "Inf".
+var sizeForm = regexp.MustCompile(`(?i)^\d{1,15}(\.\d+)? ?(b|[kmgt](i?b)?)$`)
+
+// Megabytes reads a size such as 512M, 1.5G or 1536mb. Units are powers of 1024, and a part of a megabyte rounds up.
+func Megabytes(size string) (int, error) {
+	if !sizeForm.MatchString(size) {
+		return 0, fmt.Errorf("%q is not a size with a unit, such as 512M or 1.5G", size)
+	}
+	bytes, err := units.RAMInBytes(size)
+	if err != nil || bytes < protocol.MB || bytes >= units.PiB {
+		return 0, fmt.Errorf("%q is out of range: a size is from 1M to 1023T", size)
+	}
+	return int((bytes + protocol.MB - 1) / protocol.MB), nil
+}
+
+// resets says whether a value is Cloud Foundry's way to take an earlier choice back.
+func resets(value string) bool { return value == "" || value == "null" || value == "default" }
+
+// Command reads a start command. The empty one is the droplet's own.
+func Command(command string) *string {
+	if resets(command) {
+		command = ""
+	}
+	return &command
+}
+
+// HealthCheckType also takes none, the old name of process.
+func HealthCheckType(name string) (*protocol.HealthCheckType, error) {
+	kind := protocol.HealthCheckType(strings.ToLower(name))
+	switch kind {
+	case "none":
+		kind = protocol.HealthProcess
+	case "":
+		return nil, errors.New("a health check's type must be port, http or process")
+	}
+	return &kind, protocol.HealthCheck{Type: kind}.Validate()
+}
+
+// Buildpacks reads a list of names, URLs and paths. The empty result asks for detection.
+func Buildpacks(names []string) ([]api.Buildpack, error) {
+	buildpacks := []api.Buildpack{}
+	for _, name := range names {
+		if !resets(name) {
+			buildpacks = append(buildpacks, api.Buildpack{Name: name})
+		} else if len(names) > 1 {
+			return nil, errors.New("default, null or an empty name asks for detection, and cannot stand beside other buildpacks")
+		}
+	}
+	return buildpacks, nil
+}
+
+var remoteBuildpack = regexp.MustCompile(`^[\w+.-]+://|^[\w.-]+@[\w.-]+:`)
+
+// IsLocalBuildpack tells a path from a URL and from a built-in name. A folder called go does not shadow that name.
+func IsLocalBuildpack(name string) bool {
+	return !remoteBuildpack.MatchString(name) &&
+		(strings.ContainsAny(name, `/\`) || strings.HasPrefix(name, ".") || archiveExtension[filepath.Ext(name)])
+}
+
+var archiveExtension = map[string]bool{".zip": true, ".tgz": true, ".tar": true, ".gz": true}
