@@ -134,7 +134,11 @@ func (c *Client) stream(ctx context.Context, method, path string, request any, w
 
 func readStream(response *http.Response, watch Watcher) (App, error) {
 	defer response.Body.Close()
-	for lines := json.NewDecoder(response.Body); ; {
+	return nextApp(json.NewDecoder(response.Body), watch)
+}
+
+func nextApp(lines *json.Decoder, watch Watcher) (App, error) {
+	for {
 		var progress Progress
 		switch err := lines.Decode(&progress); {
 		case err != nil:

@@ -15,6 +15,12 @@ import (
 	"dea/internal/protocol"
 )
 
+// Limits on a push, its local buildpacks included.
+const (
+	MaxPackageFiles = 500_000
+	MaxPackageBytes = 8 << 30
+)
+
 // Push is an app's files and settings. A setting that is left out keeps its value from the last release.
 type Push struct {
 	Files      []File                     `json:"files"`

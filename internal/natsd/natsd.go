@@ -1,0 +1,149 @@
+// Package natsd is the NATS server inside dea up. The bus and the store are separate accounts, so that nothing on the
+// bus can reach the store, not even by naming a key as its reply address. Every write to the store is synced before
+// it is acknowledged. A Server is safe for concurrent use.
+package natsd
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"dea/internal/bus"
+	"dea/internal/listen"
+)
+
+// Account is one of the server's two, and the name of its user.
+type Account string
+
+// The names are part of the store's path on disk.
+const (
+	Bus   Account = "bus"   // the DEA's protocol
+	Store Account = "store" // JetStream, for controllers
+)
+
+// Options has no field that turns JetStream on for one account.
+const accounts = `accounts: {bus: {}, store: {jetstream: enabled}}`
+
+const (
+	// maxPending holds the heartbeats of a large cluster that all answer at once; past it, the server cuts a client off.
+	maxPending = 256 << 20
+	startLimit = time.Minute
+)
+
+// Config is all required.
+type Config struct {
+	Addr          string // host:port; port 0 takes a free one
+	Dir           string
+	BusPassword   string
+	StorePassword string
+}
+
+// Server runs from Start until Close, so that it outlasts the goodbyes of the parts that use it.
+type Server struct {
+	nats      *server.Server
+	passwords map[Account]string
+}
+
+// Start returns once the store is recovered and the port is open.
+func Start(cfg Config, log *slog.Logger) (*Server, error) {
+	if cfg.Dir == "" || cfg.BusPassword == "" || cfg.StorePassword == "" {
+		return nil, errors.New("NATS needs a folder and both passwords")
+	}
+	// The server takes no listener. Trying the port first gives the usual message when it is busy.
+	probe, err := listen.TCP(cfg.Addr, "--nats")
+	if err != nil {
+		return nil, err
+	}
+	addr := probe.Addr().(*net.TCPAddr)
+	probe.Close()
+
+	s := &Server{passwords: map[Account]string{Bus: cfg.BusPassword, Store: cfg.StorePassword}}
+	options := &server.Options{}
+	if err := options.ProcessConfigString(accounts); err != nil {
+		return nil, fmt.Errorf("configure NATS: %w", err)
+	}
+	for _, account := range options.Accounts {
+		options.Users = append(options.Users,
+			&server.User{Username: account.Name, Password: s.passwords[Account(account.Name)], Account: account})
+	}
+	options.Host, options.Port = addr.IP.String(), addr.Port
+	options.JetStream, options.StoreDir, options.SyncAlways = true, cfg.Dir, true
+	options.MaxPending = maxPending
+	options.NoSigs = true
+	if s.nats, err = server.NewServer(options); err != nil {
+		return nil, fmt.Errorf("configure NATS: %w", err)
+	}
+	logger := &logger{log: log, secrets: strings.NewReplacer(cfg.BusPassword, "***", cfg.StorePassword, "***")}
+	s.nats.SetLogger(logger, false, false)
+	s.nats.Start()
+	if logger.fatal.Load() == nil && s.nats.ReadyForConnections(startLimit) {
+		return s, nil
+	}
+	s.Close()
+	if cause := logger.fatal.Load(); cause != nil {
+		return nil, fmt.Errorf("start NATS: %s", *cause)
+	}
+	return nil, fmt.Errorf("NATS did not start within %s", startLimit)
+}
+
+// Connect opens a connection that needs no socket.
+func (s *Server) Connect(account Account, name string, log *slog.Logger) (*bus.Bus, error) {
+	return bus.Connect(nil, name, log, nats.InProcessServer(s.nats), nats.UserInfo(string(account), s.passwords[account]))
+}
+
+// URL holds the account's credentials.
+func (s *Server) URL(account Account) string {
+	addr := *s.nats.Addr().(*net.TCPAddr)
+	if addr.IP.IsUnspecified() {
+		addr.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(string(account), s.passwords[account]), Host: addr.String()}).String()
+}
+
+// Close returns when the store is closed.
+func (s *Server) Close() {
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
+}
+
+// logger passes on what an operator must see.
+type logger struct {
+	log     *slog.Logger
+	secrets *strings.Replacer
+	fatal   atomic.Pointer[string]
+}
+
+func (l *logger) text(format string, args []any) string {
+	// A parser error quotes what the client sent, which may be part of a password.
+	text, _, _ := strings.Cut(fmt.Sprintf(format, args...), "proto=")
+	return l.secrets.Replace(text)
+}
+
+func (l *logger) Fatalf(format string, args ...any) {
+	text := l.text(format, args)
+	l.fatal.CompareAndSwap(nil, &text)
+	l.log.Error("NATS server failed", "error", text)
+}
+
+func (l *logger) Errorf(format string, args ...any) {
+	l.log.Error("NATS server", "error", l.text(format, args))
+}
+
+func (l *logger) Warnf(format string, args ...any) {
+	// Our passwords are random and sit in a file that only root reads; hashing them would only slow each connection.
+	if !strings.HasPrefix(format, "Plaintext passwords") {
+		l.log.Warn("NATS server", "warning", l.text(format, args))
+	}
+}
+
+func (*logger) Noticef(string, ...any) {}
+func (*logger) Debugf(string, ...any)  {}
+func (*logger) Tracef(string, ...any)  {}
