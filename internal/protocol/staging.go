@@ -60,6 +60,9 @@ func (r StagingRequest) Validate() error {
 	if r.App == "" || r.TaskID == "" || r.PackageURL == "" || r.UploadURL == "" {
 		return errors.New("app_id, task_id, download_uri and upload_uri are required")
 	}
+	if min(r.MemoryMB, r.DiskMB) < 0 || max(r.MemoryMB, r.DiskMB, r.Properties.Resources.MemoryMB, r.Properties.Resources.DiskMB) > maxSizeMB {
+		return errors.New("a memory or disk limit is out of range")
+	}
 	var startErr error
 	if r.Start != nil {
 		startErr = r.Start.ValidateUnstaged()
@@ -96,9 +99,29 @@ type BuildpackUsed struct {
 
 // StagingError is a failure with a type that a controller can act on.
 type StagingError struct {
-	Type    string `json:"type"`
-	Message string `json:"message"`
+	Type    StagingErrorType `json:"type"`
+	Message string           `json:"message"` // a summary; the reply's Error has the detail
 }
+
+// StagingErrorType says what failed.
+type StagingErrorType string
+
+// The first six are Cloud Foundry's.
+const (
+	StagingNoAppDetected     StagingErrorType = "NoAppDetectedError"
+	StagingCompileFailed     StagingErrorType = "BuildpackCompileFailed"
+	StagingReleaseFailed     StagingErrorType = "BuildpackReleaseFailed"
+	StagingTimedOut          StagingErrorType = "StagingTimeExpired"
+	StagingInternal          StagingErrorType = "StagerError"
+	StagingUnknownStack      StagingErrorType = "StackNotFound"
+	StagingBuildpackUnusable StagingErrorType = "BuildpackUnusable"
+	StagingBadProcfile       StagingErrorType = "ProcfileInvalid"
+	StagingDownloadFailed    StagingErrorType = "PackageDownloadFailed"
+	StagingUploadFailed      StagingErrorType = "DropletUploadFailed"
+	StagingOutOfMemory       StagingErrorType = "StagingOutOfMemory"
+	StagingOutOfDisk         StagingErrorType = "StagingOutOfDisk"
+	StagingStopped           StagingErrorType = "StagingStopped"
+)
 
 // StagingStop ends every staging of an app.
 type StagingStop struct {
