@@ -1,0 +1,18 @@
+// Command hello answers every request with a greeting.
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+)
+
+func main() {
+	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		log.Println(r.Method, r.URL.EscapedPath())
+		fmt.Fprintln(w, "Hello from Go")
+	})
+	log.Fatal(http.ListenAndServe(":"+cmp.Or(os.Getenv("PORT"), "8080"), nil))
+}
