@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dea/cmd/dea/client"
 	"dea/internal/cli"
 )
 
@@ -25,6 +26,7 @@ func main() {
 	// Operators' commands.
 
 	// Client commands.
+	root.AddCommand(client.Commands()...)
 
 	os.Exit(cli.Execute(root))
 }

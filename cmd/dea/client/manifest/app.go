@@ -62,7 +62,7 @@ func (r *appReader) appKey(e entry, web *api.ProcessSettings) (err error) {
 		r.Name, err = r.text(e)
 	case "path":
 		r.Path, err = r.text(e)
-		r.Path = r.beside(r.Path)
+		r.Path = within(filepath.Dir(r.path), r.Path)
 	case "stack":
 		r.Push.Stack, err = r.text(e)
 	case "buildpack":
@@ -101,29 +101,14 @@ func (r *appReader) ignore(e entry, why string) { r.Warnings = append(r.Warnings
 
 const notActedOn = "dea does not act on this key"
 
-// beside resolves a path from the manifest's folder. A manifest written on Windows may use backslashes.
-func (r *appReader) beside(path string) string {
-	if path == "" || filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(filepath.Dir(r.path), strings.ReplaceAll(path, `\`, "/"))
-}
-
-func (r *appReader) buildpacks(e entry, items ...*yaml.Node) error {
+func (r *appReader) buildpacks(e entry, items ...*yaml.Node) (err error) {
 	names := make([]string, len(items))
 	for i, item := range items {
-		name, err := r.text(entry{e.key, item})
-		if err != nil {
+		if names[i], err = r.text(entry{e.key, item}); err != nil {
 			return err
 		}
-		if names[i] = name; IsLocalBuildpack(name) {
-			if names[i], err = filepath.Abs(r.beside(name)); err != nil {
-				return err
-			}
-		}
 	}
-	var err error
-	if r.Push.Buildpacks, err = Buildpacks(names); err != nil {
+	if r.Push.Buildpacks, err = Buildpacks(names, filepath.Dir(r.path)); err != nil {
 		return r.errorf(e.key, "%w", err)
 	}
 	return nil

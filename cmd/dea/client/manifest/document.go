@@ -73,6 +73,8 @@ func parse(text string) (*yaml.Node, error) {
 	}
 }
 
+const noBreakSpace = "\u00a0"
+
 var syntaxPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
 // explainSyntax names the first line at which the text fails in this way. The parser itself names no line, or the one
@@ -87,8 +89,10 @@ func explainSyntax(path, text string, err error) error {
 	switch unindented := strings.TrimLeft(lines[at], " -"); {
 	case strings.HasPrefix(unindented, "\t"):
 		cause = "a tab is used to indent; YAML needs spaces"
-	case strings.HasPrefix(unindented, "\u00a0"):
-		cause = "a no-break space is used to indent; retype the spaces"
+	case strings.HasPrefix(unindented, "```"):
+		cause = "``` is Markdown, not YAML; remove the line"
+	case strings.Contains(lines[at], noBreakSpace) || at > 0 && strings.Contains(lines[at-1], noBreakSpace):
+		cause += "; this line or the one above has a no-break space, so retype its spaces"
 	case strings.HasPrefix(cause, "mapping values"), strings.HasPrefix(cause, "did not find expected"),
 		strings.HasPrefix(cause, "found character"):
 		cause += "; check the indentation, and put quotes around a value that holds punctuation"

@@ -229,6 +229,8 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		"":                                                        "line 1: no apps are listed",
 		"- name: a":                                               "line 1: a manifest must be lines of",
 		"applications:\n  name: a":                                "line 1: applications must be a list",
+		"```yaml\n" + oneApp:                                      "line 1: ``` is Markdown",
+		oneApp + "  memory:\u00a01G\n  a: b":                      "has a no-break space",
 		"version: 2\n" + oneApp:                                   "line 1: version must be 1",
 		oneApp + "  memory: 512":                                  `line 3: memory: "512" is not a size with a unit`,
 		oneApp + "  instances: two":                               `line 3: instances is "two"`,

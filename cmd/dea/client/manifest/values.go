@@ -53,10 +53,23 @@ func HealthCheckType(name string) (*protocol.HealthCheckType, error) {
 	return &kind, protocol.HealthCheck{Type: kind}.Validate()
 }
 
-// Buildpacks reads a list of names, URLs and paths. The empty result asks for detection.
-func Buildpacks(names []string) ([]api.Buildpack, error) {
+// within resolves a path from a folder. A manifest written on Windows may use backslashes.
+func within(dir, path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, strings.ReplaceAll(path, `\`, "/"))
+}
+
+// Buildpacks reads a list of names, URLs and paths from dir, which it makes absolute. An empty result asks for detection.
+func Buildpacks(names []string, dir string) (_ []api.Buildpack, err error) {
 	buildpacks := []api.Buildpack{}
 	for _, name := range names {
+		if IsLocalBuildpack(name) {
+			if name, err = filepath.Abs(within(dir, name)); err != nil {
+				return nil, err
+			}
+		}
 		if !resets(name) {
 			buildpacks = append(buildpacks, api.Buildpack{Name: name})
 		} else if len(names) > 1 {

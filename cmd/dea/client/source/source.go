@@ -141,10 +141,10 @@ func (t *Tree) addParents() error {
 func checkLimits(files, bytes int64) error {
 	const advice = "list what the app does not need in .cfignore"
 	switch {
-	case files > archive.MaxFiles:
-		return fmt.Errorf("%w of %d files; %s", archive.ErrLimit, archive.MaxFiles, advice)
-	case bytes > archive.MaxUnpacked:
-		return fmt.Errorf("%w of %s; %s", archive.ErrLimit, units.BytesSize(archive.MaxUnpacked), advice)
+	case files > api.MaxPackageFiles:
+		return fmt.Errorf("%w of %d files; %s", archive.ErrLimit, api.MaxPackageFiles, advice)
+	case bytes > api.MaxPackageBytes:
+		return fmt.Errorf("%w of %s; %s", archive.ErrLimit, units.BytesSize(api.MaxPackageBytes), advice)
 	}
 	return nil
 }
