@@ -1,0 +1,64 @@
+package directory
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+)
+
+func (s *Server) v2Routes() *http.ServeMux {
+	routes := http.NewServeMux()
+	routes.Handle("GET /instance_paths/{id}", s.v2Handler("Instance", instanceRoute, s.config.Instance))
+	routes.Handle("GET /staging_tasks/{id}/file_path", s.v2Handler("Staging task", taskRoute, s.config.Task))
+	return routes
+}
+
+func (s *Server) v2Handler(noun string, route func(id string) string, lookup Lookup) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		id := r.PathValue("id")
+		err := verify(s.config.Key, route(id), r.URL.Query(), time.Now())
+		if err == nil {
+			err = s.serveV2(w, r, lookup, id)
+		}
+		switch {
+		case err == nil:
+			return
+		case errors.Is(err, ErrUnknown):
+			err = refusal{http.StatusNotFound, "Unknown " + strings.ToLower(noun)}
+		case errors.Is(err, ErrUnavailable):
+			err = refusal{http.StatusServiceUnavailable, noun + " unavailable"}
+		}
+		refused := s.refusalFor(err, id)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(refused.status)
+		_ = json.NewEncoder(w).Encode(map[string]string{"error": refused.message}) // the client may have gone
+	}
+}
+
+func (s *Server) serveV2(w http.ResponseWriter, r *http.Request, lookup Lookup, id string) error {
+	files, err := openView(lookup, id)
+	if err != nil {
+		return err
+	}
+	defer files.close()
+	query := r.URL.Query()
+	target, err := files.resolve(query.Get("path"))
+	switch {
+	case err != nil:
+		return err
+	case target.isDir:
+		entries, release, err := s.list(r.Context(), files, target)
+		if err != nil {
+			return err
+		}
+		defer release()
+		serveListing(w, entries, "\n")
+		return nil
+	case query.Has("tail") && r.Method == http.MethodGet:
+		return s.serveTail(w, r, target.place, files.done)
+	default:
+		return serveFile(w, r, target.place)
+	}
+}
