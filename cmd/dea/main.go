@@ -24,6 +24,7 @@ func main() {
 	// Server commands.
 
 	// Operators' commands.
+	root.AddCommand(stackCommand())
 
 	// Client commands.
 	root.AddCommand(client.Commands()...)

@@ -182,7 +182,7 @@ func TestMistakesNameKeyAndLine(t *testing.T) {
 
 func TestTheManualsSamplesLoad(t *testing.T) {
 	loaded := 0
-	for _, page := range []string{"configuration.md"} {
+	for _, page := range []string{"configuration.md", "stacks.md"} {
 		manual := readText(t, filepath.Join(testbed.Repo(), "docs", page))
 		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(manual, -1) {
 			if _, warnings, err := Load(save(t, sample[1])); err != nil || len(warnings) > 0 {
@@ -191,7 +191,7 @@ func TestTheManualsSamplesLoad(t *testing.T) {
 			loaded++
 		}
 	}
-	if loaded < 2 {
+	if loaded < 3 {
 		t.Errorf("found %d samples", loaded)
 	}
 }

@@ -46,7 +46,7 @@ func (h *hostStack) current() (*Stack, error) {
 	}
 	if !slices.Equal(traces, h.traces) {
 		if err := h.refresh(); err != nil {
-			return nil, fmt.Errorf("make the host stack: %w", err)
+			return nil, fmt.Errorf("make the host stack's /etc: %w", err)
 		}
 		h.traces = traces
 	}
@@ -72,15 +72,9 @@ func (h *hostStack) refresh() error {
 }
 
 func (h *hostStack) describe(tree *tree) *Stack {
-	release := readRelease(os.DirFS(h.root))
-	s := &Stack{
-		Tree:     tree.id,
-		Dirs:     map[string]string{"etc": filepath.Join(tree.root(), "etc")},
-		Links:    map[string]string{},
-		Env:      []string{"PATH=/usr/local/go/bin:" + standardPath, standardLang},
-		Platform: release.platform(),
-	}
-	s.HerokuStack, s.CFStack = release.buildpackStacks()
+	s := readRelease(os.DirFS(h.root)).stack()
+	s.Tree, s.Env = tree.id, []string{"PATH=/usr/local/go/bin:" + standardPath, standardLang}
+	s.addTopLevel(tree.root(), "etc")
 	for _, name := range systemFolders {
 		s.addTopLevel(h.root, name)
 	}
@@ -94,7 +88,7 @@ func (h *hostStack) describe(tree *tree) *Stack {
 			s.Masked = append(s.Masked, name)
 		}
 	}
-	return s
+	return &s
 }
 
 // addTopLevel adds a root's entry if it is a folder or a link.

@@ -2,13 +2,17 @@ package stack
 
 import (
 	"cmp"
+	"fmt"
 	"io/fs"
+	"regexp"
 	"runtime"
 	"strings"
 )
 
 // release is a distribution and its version, as os-release(5) gives them.
 type release struct{ id, version string }
+
+var notPlain = regexp.MustCompile(`[^\w. -]+`)
 
 func readRelease(root fs.FS) release {
 	text, err := fs.ReadFile(root, "etc/os-release")
@@ -18,7 +22,8 @@ func readRelease(root fs.FS) release {
 	fields := map[string]string{}
 	for line := range strings.Lines(string(text)) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		fields[key] = strings.Trim(value, `"'`)
+		// The value is shown to operators and developers, and an image may hold anything.
+		fields[key] = fmt.Sprintf("%.64s", notPlain.ReplaceAllString(value, ""))
 	}
 	r := release{cmp.Or(fields["ID"], "linux"), cmp.Or(fields["VERSION_ID"], fields["VERSION_CODENAME"])}
 	// Point releases keep binaries working, and must not strand droplets.
@@ -32,8 +37,12 @@ func readRelease(root fs.FS) release {
 	return r
 }
 
-func (r release) platform() string {
-	return strings.TrimSpace(r.id+" "+r.version) + " " + runtime.GOARCH
+// stack is one of this release, as yet with no files.
+func (r release) stack() Stack {
+	s := Stack{Dirs: map[string]string{}, Links: map[string]string{}}
+	s.Platform = strings.TrimSpace(r.id+" "+r.version) + " " + runtime.GOARCH
+	s.HerokuStack, s.CFStack = r.buildpackStacks()
+	return s
 }
 
 // buildpackStacks gives the STACK and CF_STACK to show. Buildpacks pick prebuilt binaries by them and refuse names

@@ -41,7 +41,7 @@ type Stack struct {
 // Spec is a stack as dea.yml names it.
 type Spec struct {
 	Name                 string
-	PackagePath          string // a tarball or a folder; with none, the name is another one for the host stack
+	PackagePath          string // a root filesystem or an image, as a tarball or a folder; with none, the name is another one for the host stack
 	HerokuStack, CFStack string // empty means what suits the stack's distribution
 }
 

@@ -15,7 +15,8 @@ import (
 
 // trees is the folder that holds every version of every stack's files, each under a random id.
 //
-// Two things keep a tree from being swept. A process that is writing it or handing it out holds a shared lock on it.
+// Beside a name, two things keep a tree from being swept.
+// A process that is writing it or handing it out holds a shared lock on it.
 // And a container's mount of it shows in /proc, which holds for containers that outlive the agent and its locks.
 type trees string
 
@@ -52,11 +53,13 @@ func (ts trees) create() (*tree, error) {
 	}
 	defer noSweep.Close()
 	id := rand.Text()
-	if err := os.MkdirAll(filepath.Join(string(ts), id, "root"), 0o755); err != nil {
+	if err := os.MkdirAll(ts.root(id), 0o755); err != nil {
 		return nil, err
 	}
 	return ts.hold(id)
 }
+
+func (ts trees) root(id string) string { return filepath.Join(string(ts), id, "root") }
 
 func (ts trees) hold(id string) (*tree, error) {
 	dir := filepath.Join(string(ts), id)
@@ -99,34 +102,47 @@ func (t *tree) retire() {
 	}
 }
 
-// sweep deletes the trees that nothing needs.
-func (ts trees) sweep() error {
-	unheld, err := ts.claimUnheld()
-	if len(unheld) == 0 {
+// sweep deletes the trees that are not named, held or mounted.
+func (ts trees) sweep(named func() ([]string, error)) error {
+	keep, err := named()
+	if err != nil {
 		return err
 	}
+	unheld, err := ts.claimUnheld(keep)
 	for _, t := range unheld {
 		defer t.lock.Close()
 	}
+	if err != nil || len(unheld) == 0 {
+		return err
+	}
+	// A tree may have been named, and let go, since the first look.
+	if keep, err = named(); err != nil {
+		return err
+	}
 	for _, t := range withoutMounted(unheld) {
-		err = errors.Join(err, os.RemoveAll(t.dir))
+		if !slices.Contains(keep, t.id) {
+			err = errors.Join(err, os.RemoveAll(t.dir))
+		}
 	}
 	return err
 }
 
 // claimUnheld locks, for this process alone, each tree that no other holds.
-func (ts trees) claimUnheld() ([]*tree, error) {
+func (ts trees) claimUnheld(except []string) ([]*tree, error) {
 	noCreate, err := lockFolder(string(ts), unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
 	defer noCreate.Close()
-	entries, err := noCreate.ReadDir(0)
+	ids, err := noCreate.Readdirnames(0)
 	var unheld []*tree
-	for _, entry := range entries {
-		dir := filepath.Join(string(ts), entry.Name())
+	for _, id := range ids {
+		if slices.Contains(except, id) {
+			continue
+		}
+		dir := filepath.Join(string(ts), id)
 		if lock, err := lockFolder(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			unheld = append(unheld, &tree{entry.Name(), dir, lock})
+			unheld = append(unheld, &tree{id, dir, lock})
 		}
 	}
 	return unheld, err
