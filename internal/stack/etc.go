@@ -33,7 +33,7 @@ func baseEtc() etcFiles {
 	}
 }
 
-// write puts the entries in a folder, in place of what has their names, readable by all whatever the umask.
+// write puts the entries in a folder, readable by all whatever the umask.
 func (files etcFiles) write(etc *os.Root) error {
 	made := map[string]bool{".": true}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
@@ -48,11 +48,12 @@ func (files etcFiles) write(etc *os.Root) error {
 }
 
 func (e entry) write(etc *os.Root, name string) error {
-	if err := etc.RemoveAll(name); err != nil {
-		return err
-	}
 	if e.link {
 		return etc.Symlink(e.content, name)
+	}
+	// An image's resolv.conf is often a link.
+	if err := etc.RemoveAll(name); err != nil {
+		return err
 	}
 	if err := etc.WriteFile(name, []byte(e.content), 0o644); err != nil {
 		return err

@@ -107,7 +107,7 @@ func TestHostEtcHoldsSettingsAndNoSecret(t *testing.T) {
 		"java-17-openjdk/management/jmxremote.password": "hunter2",
 		"java-17-openjdk/net.properties":                "a=1\nhttp.proxyPassword: x\\\n  hunter2\nb=2\n",
 	})
-	kept["java-17-openjdk/net.properties"] = "a=1\n\nb=2\n"
+	kept["java-17-openjdk/net.properties"] = "a=1\nb=2\n"
 	testbed.Must(t, os.Chmod(root+"/etc/ld.so.conf.d/closed", 0o640))
 	testbed.Must(t, os.Chmod(root+"/etc/java-8", 0o750))
 

@@ -3,7 +3,6 @@ package stack
 import (
 	"io/fs"
 	"path"
-	"regexp"
 	"strings"
 )
 
@@ -30,9 +29,6 @@ var publicCertificates = []string{
 	"ssl/certs", "ssl/cert.pem", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust/extracted/pem", "ca-certificates/extracted",
 }
 
-// secretSetting finds the lines of a settings file that give a password, such as a proxy's or a key store's.
-var secretSetting = regexp.MustCompile(`(?im)^[^#=:\n]*(password|secret|\bpin\b)[^=:\n]*[=:](.*\\\r?\n)*.*$`)
-
 // readHostEtc makes up an /etc from the host's.
 func readHostEtc(etc fs.FS) etcFiles {
 	files := baseEtc()
@@ -53,7 +49,22 @@ func readHostEtc(etc fs.FS) etcFiles {
 	return files
 }
 
-func withoutSecrets(settings string) string { return secretSetting.ReplaceAllString(settings, "") }
+// withoutSecrets drops the lines that give a password, such as a proxy's or a key store's.
+func withoutSecrets(settings string) string {
+	var kept strings.Builder
+	secret := false
+	for line := range strings.Lines(settings) {
+		if end := strings.IndexAny(line, "=:"); !secret && end > 0 {
+			key := strings.ToLower(strings.TrimSpace(line[:end]))
+			secret = strings.Contains(key, "password") || strings.Contains(key, "secret") || key == "pin"
+		}
+		if !secret {
+			kept.WriteString(line)
+		}
+		secret = secret && strings.HasSuffix(strings.TrimSpace(line), `\`) // the value goes on
+	}
+	return kept.String()
+}
 
 // take copies what matches the patterns and any user of the host could read. Links stay links, so that they are
 // followed in the container, where they can reach nothing more.

@@ -45,11 +45,11 @@ type Spec struct {
 	HerokuStack, CFStack string // empty means what suits the stack's distribution
 }
 
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // CheckName refuses what cannot name a stack.
 func CheckName(name string) error {
-	if !namePattern.MatchString(name) {
+	if len(name) > 63 || !namePattern.MatchString(name) {
 		return fmt.Errorf("%q cannot name a stack: use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
 	}
 	return nil
