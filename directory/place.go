@@ -41,8 +41,8 @@ func (p place) open(flags uint64) (*opened, error) {
 		Flags:   flags | unix.O_NOFOLLOW | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
 	})
-	switch err { //nolint:errorlint // a bare errno
-	case nil:
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	case 0:
 	case unix.ENOENT, unix.ENOTDIR, unix.ENAMETOOLONG, unix.EINVAL: // the last is a NUL in the name
 		return nil, errNotFound
 	case unix.ELOOP, unix.EXDEV, unix.EACCES, unix.ENXIO:
