@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"dea/internal/initproto"
+)
+
+// setUp shuts the app out of this process and puts every process to come under the filter.
+func (s *supervisor) setUp(setup *initproto.Setup, fds []int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stdout != nil || len(fds) != 1 || len(setup.Seccomp) == 0 {
+		return errors.New("setup comes once, with a filter and the log folder")
+	}
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("hide pid 1: %w", err)
+	}
+	program := unix.SockFprog{
+		Len:    uint16(len(setup.Seccomp) / unix.SizeofSockFilter),
+		Filter: (*unix.SockFilter)(unsafe.Pointer(&setup.Seccomp[0])),
+	}
+	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return fmt.Errorf("load the seccomp filter: %w", errno)
+	}
+	dir, err := unix.FcntlInt(uintptr(fds[0]), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	stdout, stderr := &logFile{dir: dir, name: initproto.StdoutLog}, &logFile{dir: dir, name: initproto.StderrLog}
+	if err := errors.Join(stdout.open(), stderr.open()); err != nil {
+		return err
+	}
+	s.stdout, s.stderr = stdout, stderr
+	return nil
+}
+
+// minFDs is what this process needs itself: a child can only inherit its limit.
+const minFDs = 32
+
+func limitFDs(fds int) error {
+	limit := uint64(max(fds, minFDs))
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}); err != nil {
+		return fmt.Errorf("the limit of %d descriptors is above the agent's own: %w", fds, err)
+	}
+	return nil
+}
+
+// yieldToInit makes a child meet the process and memory limits before this process does, so that its exit status
+// and last lines survive. The cgroup enforces both anyway, so a child that slips past only hurts its own container.
+func yieldToInit(pid, processes int) {
+	_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(processes), Max: uint64(processes)}, nil)
+	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("500"), 0)
+}
+
+// releaseSharedMemory frees what would hold memory for as long as a crashed container is kept.
+func releaseSharedMemory() {
+	entries, _ := os.ReadDir("/dev/shm")
+	for _, entry := range entries {
+		_ = os.RemoveAll("/dev/shm/" + entry.Name())
+	}
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"dea/internal/initproto"
+)
+
+// supervisor knows the container's processes.
+type supervisor struct {
+	mu             sync.Mutex
+	stdout, stderr *logFile // nil before setUp
+	running        map[int]*process
+	app            *process
+	stopping       bool
+	awaitingEmpty  []chan struct{}
+}
+
+type process struct {
+	pid     int
+	logging sync.WaitGroup
+	ended   chan struct{} // closed once exit is set
+	exit    initproto.Exit
+}
+
+func (p *process) exitSoFar() *initproto.Exit {
+	select {
+	case <-p.ended:
+		return &p.exit
+	default:
+		return nil
+	}
+}
+
+func newSupervisor() *supervisor {
+	s := &supervisor{running: map[int]*process{}}
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+	go func() {
+		for range children {
+			s.reap()
+		}
+	}()
+	return s
+}
+
+func (s *supervisor) theApp() (*process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.app == nil {
+		return nil, errors.New("no app was started")
+	}
+	return s.app, nil
+}
+
+// reap collects every child that has exited. Orphans become our children too, so having none means that the
+// container is empty.
+func (s *supervisor) reap() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		if errors.Is(err, syscall.ECHILD) {
+			for _, waiter := range s.awaitingEmpty {
+				close(waiter)
+			}
+			s.awaitingEmpty = nil
+		}
+		if pid <= 0 {
+			return
+		}
+		if p := s.running[pid]; p != nil {
+			delete(s.running, pid)
+			s.finish(p, status)
+		}
+	}
+}
+
+func (s *supervisor) finish(p *process, status syscall.WaitStatus) {
+	p.exit = initproto.Exit{Status: status.ExitStatus()}
+	if status.Signaled() {
+		p.exit = initproto.Exit{Status: 128 + int(status.Signal()), Signal: int(status.Signal())}
+	}
+	if p != s.app {
+		close(p.ended)
+		return
+	}
+	// During a stop, a shell that dies at once must not cut short the grace of the server beneath it.
+	if !s.stopping {
+		signalAll(syscall.SIGKILL)
+	}
+	empty := s.whenEmpty()
+	go func() {
+		<-empty
+		p.logging.Wait() // whoever hears of the exit can read the last line
+		releaseSharedMemory()
+		close(p.ended)
+	}()
+}
+
+// whenEmpty needs the lock, and a reap to follow.
+func (s *supervisor) whenEmpty() <-chan struct{} {
+	empty := make(chan struct{})
+	s.awaitingEmpty = append(s.awaitingEmpty, empty)
+	return empty
+}
+
+func (s *supervisor) stopAll(grace time.Duration) {
+	s.mu.Lock()
+	s.stopping = true
+	empty := s.whenEmpty()
+	s.mu.Unlock()
+	s.reap()
+	if grace > 0 {
+		signalAll(syscall.SIGTERM)
+		signalAll(syscall.SIGCONT)
+	}
+	select {
+	case <-empty:
+	case <-time.After(grace):
+		signalAll(syscall.SIGKILL)
+		<-empty
+	}
+}
+
+// abandon ends a process whose requester has hung up.
+func (s *supervisor) abandon(p *process) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p != s.app && s.running[p.pid] == p {
+		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	}
+}
+
+// signalAll reaches every process of the pid namespace but this one. It fails only if there is none.
+func signalAll(sig syscall.Signal) { _ = syscall.Kill(-1, sig) }

@@ -1,0 +1,97 @@
+// Package install is one data folder's place on the host: its lock, its id, and the names that it has claimed so
+// that other installs avoid them. Claims live under /run, so they outlast a killed process but not a reboot.
+package install
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// SharedDir holds what all installs on a host agree through.
+const SharedDir = "/run/dea"
+
+// Install is a locked data folder.
+type Install struct {
+	Dir    string // absolute
+	ID     string // eight hex digits; names cgroups, interfaces and the nftables table
+	RunDir string // for what lives exactly as long as containers do
+	lock   *os.File
+}
+
+// Open makes the folder if need be, and locks it.
+func Open(dir string) (*Install, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("containers need root: run this command with sudo")
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the data folder: %w", err)
+	}
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		lock.Close()
+		return nil, fmt.Errorf("another dea is using %s: stop it, or choose another data folder", dir)
+	}
+	// An id made from the path cannot be lost or copied, so leftovers are found even after the folder is deleted.
+	sum := sha256.Sum256([]byte(dir))
+	in := &Install{Dir: dir, ID: hex.EncodeToString(sum[:4]), lock: lock}
+	in.RunDir = filepath.Join(SharedDir, in.ID)
+	for _, dir := range []string{SharedDir, in.RunDir} {
+		// A container's root, which is not ours, has to pass through to its root filesystem.
+		if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
+			lock.Close()
+			return nil, err
+		}
+	}
+	return in, nil
+}
+
+// Close unlocks the folder.
+func (in *Install) Close() error { return in.lock.Close() }
+
+// Claim returns the index of the name that this install holds already, or else takes the first that is free and usable.
+func (in *Install) Claim(names []string, usable func(index int) bool) (int, error) {
+	for i, name := range names {
+		if owner, _ := os.Readlink(claimPath(name)); owner == in.ID {
+			return i, nil
+		}
+	}
+	for i, name := range names {
+		if !usable(i) {
+			continue
+		}
+		if err := os.Symlink(in.ID, claimPath(name)); !errors.Is(err, fs.ErrExist) {
+			return i, err
+		}
+	}
+	return 0, errors.New("all are in use")
+}
+
+// Vacate gives up every claim and the run folder. No container may be left.
+func (in *Install) Vacate() error {
+	claims, err := filepath.Glob(claimPath("*"))
+	for _, claim := range claims {
+		if owner, _ := os.Readlink(claim); owner == in.ID {
+			err = errors.Join(err, os.Remove(claim))
+		}
+	}
+	return errors.Join(err, os.RemoveAll(in.RunDir))
+}
+
+func claimPath(name string) string { return filepath.Join(SharedDir, "claim-"+name) }

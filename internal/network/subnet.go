@@ -1,0 +1,115 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const subnetBits = 20
+
+// subnetAreas are seldom-used corners of the private ranges, in order of preference.
+var subnetAreas = prefixes("10.252.0.0/14", "172.28.0.0/14", "198.18.0.0/15")
+
+func prefixes(texts ...string) []netip.Prefix {
+	var list []netip.Prefix
+	for _, text := range texts {
+		list = append(list, netip.MustParsePrefix(text))
+	}
+	return list
+}
+
+// chooseSubnet takes a subnet that no route, resolver or other install uses, and notes the way out's MTU.
+func (n *Network) chooseSubnet() error {
+	routes, err := n.routing.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list routes: %w", err)
+	}
+	n.mtu = 1500
+	var used []netip.Prefix
+	for _, route := range routes {
+		// Anything wider than a /8 is a default route, or a VPN's half of one.
+		if prefix, _ := netip.ParsePrefix(route.Dst.String()); prefix.Bits() >= 8 {
+			used = append(used, prefix)
+		} else if link, err := n.routing.LinkByIndex(route.LinkIndex); err == nil {
+			n.mtu = min(n.mtu, link.Attrs().MTU)
+		}
+	}
+	for _, server := range n.resolver.servers {
+		used = append(used, netip.PrefixFrom(server, 32))
+	}
+
+	var subnets []netip.Prefix
+	var names []string
+	for _, area := range subnetAreas {
+		for i := range 1 << (subnetBits - area.Bits()) {
+			addr := area.Addr().As4()
+			addr[1], addr[2] = addr[1]+byte(i>>4), byte(i<<4)
+			subnets = append(subnets, netip.PrefixFrom(netip.AddrFrom4(addr), subnetBits))
+			names = append(names, "subnet-"+netip.AddrFrom4(addr).String())
+		}
+	}
+	chosen, err := n.install.Claim(names, func(i int) bool { return !slices.ContainsFunc(used, subnets[i].Overlaps) })
+	if err != nil {
+		return fmt.Errorf("no subnet for containers in %v (%w): narrow the host's routes to free one", subnetAreas, err)
+	}
+	n.subnet = subnets[chosen]
+	return nil
+}
+
+// routes make the gateway an address of the host without touching an interface, and keep packets for a container
+// that has gone from leaving by the default route.
+func (n *Network) routes() []*netlink.Route {
+	const loopbackIndex = 1
+	return []*netlink.Route{
+		{Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex, Dst: ipNet(n.Gateway(), 32)},
+		{Type: unix.RTN_UNREACHABLE, Dst: ipNet(n.subnet.Addr(), subnetBits)},
+	}
+}
+
+func (n *Network) addRoutes() error {
+	for _, route := range n.routes() {
+		if err := n.routing.RouteAdd(route); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("add a route for %s: %w", route.Dst, err)
+		}
+	}
+	return nil
+}
+
+func (n *Network) deleteRoutes() error {
+	for _, route := range n.routes() {
+		if err := n.routing.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("delete the route for %s: %w", route.Dst, err)
+		}
+	}
+	return nil
+}
+
+func ipNet(addr netip.Addr, bits int) *net.IPNet {
+	return &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, 32)}
+}
+
+// FindLocalIP is the address that the host would use on its default route, or loopback if it has none.
+// It reads the routing table and sends nothing.
+func FindLocalIP() netip.Addr {
+	routes, _ := netlink.RouteGet(net.IPv4(203, 0, 113, 1)) // any far address
+	for _, route := range routes {
+		if addr, ok := netip.AddrFromSlice(route.Src); ok {
+			return addr.Unmap()
+		}
+	}
+	return loopback
+}
+
+// CheckLocalIP makes sure that an address is one of the host's.
+func CheckLocalIP(addr netip.Addr) error {
+	if !addr.Is4() || addr.IsUnspecified() || tryBind(addr, 0) != nil {
+		return fmt.Errorf("local_ip %s is not an IPv4 address of this machine: correct it, or leave it out", addr)
+	}
+	return nil
+}
