@@ -1,0 +1,146 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/opencontainers/runc/libcontainer"
+	_ "github.com/opencontainers/runc/libcontainer/nsenter" // joins the namespaces before Go's runtime starts
+	"golang.org/x/sys/unix"
+
+	"dea/internal/initproto"
+	"dea/internal/promise"
+	"dea/internal/stack"
+)
+
+// libcontainer sets a container up by running this binary again.
+func init() {
+	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
+		libcontainer.Init()
+	}
+}
+
+// build makes a container that is ready for anything: dea-init is waiting, the veth is up, a port is published.
+func (r *Runtime) build(st *stack.Stack, size diskSize) (*Container, error) {
+	index, err := r.indexes.take(r.network.Lingers)
+	if err != nil {
+		return nil, err
+	}
+	c := r.newContainer(index)
+	c.tree = st.Tree
+	step := func(name string, work func() error) *promise.Promise {
+		return promise.New(name, func(context.Context) error { return work() })
+	}
+	pipeline := promise.Serial(
+		step("make folders", c.makeFolders),
+		step("start dea-init", func() error { return c.startInit(st) }),
+		step("connect", c.connect),
+		step("make disk", func() (err error) {
+			c.disk, err = r.disks.make(size, c.Owner())
+			return err
+		}),
+		step("seal", c.seal),
+	)
+	if err := pipeline.Resolve(context.Background()); err != nil {
+		return nil, errors.Join(fmt.Errorf("make a container: %w", err), c.Destroy())
+	}
+	r.config.Log.Debug("container built", "container", c.name(), "took", pipeline)
+	return c, nil
+}
+
+func (c *Container) hostname() string { return "dea-" + c.runtime.config.Install.ID + c.name() }
+
+func (c *Container) makeFolders() (err error) {
+	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n%s host.dea.internal\n",
+		c.Address().Addr(), c.hostname(), c.runtime.network.Gateway())
+	if err := errors.Join(
+		os.Mkdir(c.runDir(), 0o700),
+		writePublic(filepath.Join(c.runDir(), "hosts"), hosts),
+		writePublic(filepath.Join(c.runDir(), "resolv.conf"), c.runtime.network.ResolvConf()),
+		os.Mkdir(c.logsDir(), 0o700),
+		os.Chown(c.logsDir(), c.Owner(), c.Owner()),
+	); err != nil {
+		return err
+	}
+	c.logs, err = os.OpenRoot(c.logsDir())
+	return err
+}
+
+// writePublic makes a file that a container can read, whatever our umask.
+func writePublic(path, text string) error {
+	return errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644))
+}
+
+func (c *Container) startInit(st *stack.Stack) error {
+	root, err := c.runtime.rootFor(st)
+	if err != nil {
+		return err
+	}
+	listener, err := listenUnix(c.socket())
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if c.runc, err = libcontainer.Create(c.runtime.runcDir(), c.name(), c.runcConfig(root)); err != nil {
+		return err
+	}
+	process := &libcontainer.Process{
+		Init: true,
+		Args: []string{filepath.Join(ToolsDir, initTool)},
+		Env:  []string{"GOMAXPROCS=1", "HOME=" + HomeDir},
+		UID:  stack.UserID, GID: stack.UserID,
+		Cwd:        "/",
+		ExtraFiles: []*os.File{listener},
+		LogLevel:   "2", // errors only
+	}
+	if err := c.runc.Start(process); err != nil {
+		return err
+	}
+	c.child = process
+	if err := c.readState(); err != nil {
+		return err
+	}
+	return c.runc.Exec()
+}
+
+func (c *Container) readState() error {
+	state, err := c.runc.State()
+	if err != nil {
+		return err
+	}
+	c.handle.Pid, c.handle.Started, c.cgroup = state.InitProcessPid, state.InitProcessStartTime, state.CgroupPaths
+	return nil
+}
+
+func listenUnix(path string) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	listener := os.NewFile(uintptr(fd), path)
+	if err := errors.Join(unix.Bind(fd, &unix.SockaddrUnix{Name: path}), unix.Listen(fd, 64)); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+func (c *Container) connect() (err error) {
+	if err := c.runtime.network.Connect(c.index, c.handle.Pid); err != nil {
+		return err
+	}
+	c.handle.Port, err = c.runtime.network.Publish(c.index)
+	return err
+}
+
+// seal gives dea-init its filter and its log folder. The folder goes as a mount of its own, so that ".." leads nowhere.
+func (c *Container) seal() error {
+	logs, err := cloneMount(c.logsDir(), unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(logs)
+	return c.ask(context.Background(), initproto.Request{Setup: &initproto.Setup{Seccomp: c.runtime.seccomp}}, logs)
+}

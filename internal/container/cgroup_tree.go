@@ -1,0 +1,118 @@
+package container
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/cgroups/fs2"
+	"github.com/opencontainers/cgroups/manager"
+	"golang.org/x/sys/unix"
+
+	"dea/internal/install"
+)
+
+// cgroupTree is the group that holds an install's containers.
+type cgroupTree struct {
+	path string   // as libcontainer takes it; on v1 a relative one is beneath our own
+	dirs []string // in every hierarchy, also those of earlier agents, which may have run in other groups
+}
+
+func openCgroupTree(in *install.Install) (cgroupTree, error) {
+	tree := cgroupTree{path: "dea-" + in.ID}
+	if CgroupVersion() == 2 {
+		parent, err := delegatedGroup()
+		if err != nil {
+			return tree, fmt.Errorf("use the delegated cgroup: %w", err)
+		}
+		tree.path = filepath.Join("/", parent, tree.path)
+	}
+	group, err := manager.New(&cgroups.Cgroup{Path: tree.path, Resources: &cgroups.Resources{}})
+	if err != nil {
+		return tree, fmt.Errorf("cgroups are not mounted at /sys/fs/cgroup (%w): mount them", err)
+	}
+	list := filepath.Join(in.RunDir, "cgroups")
+	earlier, _ := os.ReadFile(list)
+	tree.dirs = strings.FieldsFunc(string(earlier), func(r rune) bool { return r == '\n' })
+	tree.dirs = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(tree.dirs, maps.Values(group.GetPaths())))))
+	return tree, renameio.WriteFile(list, []byte(strings.Join(tree.dirs, "\n")), 0o600)
+}
+
+// agentLeaf is where the processes of a delegated group move, since a v2 group with children can hold none.
+const agentLeaf = "agent"
+
+// delegatedGroup is the v2 group that systemd gave us, or "" if it gave none.
+func delegatedGroup() (string, error) {
+	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
+	if err != nil {
+		return "", err
+	}
+	group := strings.TrimSuffix(own[""], "/"+agentLeaf)
+	dir := filepath.Join(fs2.UnifiedMountpoint, group)
+	if _, err := unix.Getxattr(dir, "trusted.delegate", nil); err != nil {
+		return "", nil
+	}
+	leaf := filepath.Join(dir, agentLeaf)
+	pids, err := cgroups.GetPids(dir)
+	err = errors.Join(err, os.MkdirAll(leaf, 0o755))
+	for _, pid := range pids {
+		if failure := cgroups.WriteCgroupProc(leaf, pid); !errors.Is(failure, unix.ESRCH) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return group, err
+}
+
+func (t cgroupTree) pathOf(name string) string { return filepath.Join(t.path, name) }
+
+// sweep kills what is in each container's group, but for those to keep, and removes the group. Every process of a
+// container is in its group from before it does anything, so this finds even one whose maker died half way.
+func (t cgroupTree) sweep(keep func(name string) bool) error {
+	var doomed []string
+	for _, dir := range t.dirs {
+		entries, _ := os.ReadDir(dir) // it is made with the first container
+		for _, entry := range entries {
+			if entry.IsDir() && !keep(entry.Name()) {
+				doomed = append(doomed, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(2 * time.Millisecond) {
+		doomed = slices.DeleteFunc(doomed, func(dir string) bool {
+			pids, _ := cgroups.GetPids(dir)
+			for _, pid := range pids {
+				if pid > 0 { // 0 stands for one in a pid namespace that we cannot see
+					_ = unix.Kill(pid, unix.SIGKILL)
+				}
+			}
+			return removeGroup(dir) == nil
+		})
+		if len(doomed) == 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the cgroup %s does not empty", doomed[0])
+		}
+	}
+}
+
+func (t cgroupTree) remove() (err error) {
+	for _, dir := range t.dirs {
+		err = errors.Join(err, removeGroup(dir))
+	}
+	return err
+}
+
+func removeGroup(dir string) error {
+	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove the cgroup %s: %w", dir, err)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"dea/internal/install"
+	"dea/internal/network"
+	"dea/internal/stack"
+)
+
+// Config describes a node's containers.
+type Config struct {
+	Install    *install.Install
+	Stacks     *stack.Store
+	ToolsDir   string // where dea-init and dea-static are installed
+	Network    network.Config
+	BindMounts []BindMount
+	PoolSize   int    // containers kept ready on the default stack
+	PoolLimits Limits // the likeliest limits, whose disk is made ahead
+	Log        *slog.Logger
+}
+
+// BindMount shows a host path in every container.
+type BindMount struct {
+	Source, Destination string
+	Writable            bool
+}
+
+// Runtime makes and keeps a node's containers.
+type Runtime struct {
+	config   Config
+	network  *network.Network
+	cgroups  cgroupTree
+	disks    *diskMaker
+	indexes  *indexSet
+	uidBlock int
+	seccomp  []byte
+
+	rootsMu sync.Mutex
+	roots   map[string]*rootFS // by stack tree
+
+	pool      chan *Container
+	builders  chan struct{} // bounds how many containers are built at once
+	taken     chan struct{} // wakes the refill
+	lastClaim atomic.Pointer[time.Time]
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open adopts the containers that are still alive among those named, and destroys any other that an earlier agent
+// left. The result has a container, or nil, for each handle. Open proves that the host can make one.
+func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err error) {
+	r := &Runtime{
+		config:   config,
+		indexes:  newIndexSet(),
+		roots:    map[string]*rootFS{},
+		pool:     make(chan *Container, config.PoolSize),
+		builders: make(chan struct{}, 2*runtime.NumCPU()),
+		taken:    make(chan struct{}, 1),
+		stop:     func() {},
+	}
+	r.lastClaim.Store(&time.Time{})
+	if err := r.prepareHost(); err != nil {
+		return nil, nil, err
+	}
+	adopted, links, recentPorts := r.adopt(keep)
+	if err := r.sweep(); err != nil {
+		config.Log.Warn("an earlier agent's containers were not all removed", "error", err)
+	}
+	if r.network, err = network.Open(config.Network, config.Install, links, recentPorts); err != nil {
+		return nil, nil, err
+	}
+	if err := r.warmUp(); err != nil {
+		if len(links) > 0 {
+			return nil, nil, errors.Join(err, r.Leave())
+		}
+		return nil, nil, errors.Join(err, r.Close())
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	r.stop = stop
+	r.background.Go(func() { r.refill(ctx) })
+	r.background.Go(func() { r.maintain(ctx) })
+	return r, adopted, nil
+}
+
+func (r *Runtime) slotsDir() string { return filepath.Join(r.config.Install.RunDir, "slots") }
+func (r *Runtime) runcDir() string  { return filepath.Join(r.config.Install.RunDir, "runc") }
+func (r *Runtime) logsDir() string  { return filepath.Join(r.config.Install.Dir, "logs") }
+func (r *Runtime) toolsDir() string { return filepath.Join(r.config.Install.Dir, "tools") }
+
+func (r *Runtime) prepareHost() (err error) {
+	if err := checkKernel(); err != nil {
+		return err
+	}
+	for _, dir := range []string{r.slotsDir(), r.runcDir(), r.logsDir()} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	if err := copyTools(r.config.ToolsDir, r.toolsDir()); err != nil {
+		return err
+	}
+	if r.seccomp, err = seccompFilter(); err != nil {
+		return err
+	}
+	if r.disks, err = newDiskMaker(r.config.Install); err != nil {
+		return err
+	}
+	if r.cgroups, err = openCgroupTree(r.config.Install); err != nil {
+		return err
+	}
+	// A container's descriptor limit cannot be above ours. Where we may not raise ours, a start that needs more says so.
+	const manyFDs = 1 << 20
+	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: manyFDs, Max: manyFDs})
+	r.uidBlock, err = claimUIDBlock(r.config.Install)
+	return err
+}
+
+func checkKernel() error {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return err
+	}
+	release := unix.ByteSliceToString(name.Release[:])
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 6 || major == 6 && minor < 1) {
+		return fmt.Errorf("this is Linux %s: upgrade to 6.1 or later", release)
+	}
+	if limit, err := os.ReadFile("/proc/sys/user/max_user_namespaces"); err != nil || string(limit) == "0\n" {
+		return errors.New("user namespaces are off: set the sysctl user.max_user_namespaces to 15000")
+	}
+	return nil
+}
+
+// warmUp takes one container through every step, so that what the host lacks is said at boot and not at a push.
+func (r *Runtime) warmUp() error {
+	c, err := r.buildForPool()
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.cgroup.limit(r.config.PoolLimits), c.MountHome(r.toolsDir()), c.Destroy())
+}
+
+const maintenanceInterval = 5 * time.Second
+
+func (r *Runtime) maintain(ctx context.Context) {
+	for ticks := time.Tick(maintenanceInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		if err := r.network.Mend(); err != nil {
+			r.config.Log.Error("the container network could not be checked", "error", err)
+		}
+	}
+}
+
+// emptyPool ends the background work. No Claim may be under way or follow.
+func (r *Runtime) emptyPool() error {
+	r.stop()
+	r.background.Wait()
+	var group errgroup.Group
+	group.SetLimit(teardownWidth)
+	for len(r.pool) > 0 {
+		group.Go((<-r.pool).Destroy)
+	}
+	return group.Wait()
+}
+
+// teardownWidth is well above the number of cores, because a tear-down mostly waits for the kernel.
+const teardownWidth = 32
+
+// Leave ends the runtime and lets the claimed containers run on, for the next agent.
+func (r *Runtime) Leave() error {
+	defer r.network.Leave()
+	return r.emptyPool()
+}
+
+// Close destroys every container and takes all that was ours off the host.
+func (r *Runtime) Close() error {
+	err := r.emptyPool()
+	r.indexes = newIndexSet()
+	return errors.Join(err, r.sweep(), r.network.Remove(), r.cgroups.remove(), r.disks.loops.remove())
+}
