@@ -1,12 +1,13 @@
 # Go always runs as the user. Only finished binaries run under sudo, so nothing in the user's home becomes root's.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT := $(SUDO) env DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 .PHONY: build run test lint bench
 
 build:
 	@scripts/setup build
-	go build -ldflags='-s -w' -o bin/ ./cmd/...
+	go build -ldflags='-s -w' -o bin/ ./cmd/dea
+	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/ ./cmd/dea-init ./cmd/dea-static
 
 run: build
 	@scripts/setup run

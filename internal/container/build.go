@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // joins the namespaces before Go's runtime starts
@@ -16,8 +17,11 @@ import (
 	"dea/internal/stack"
 )
 
-// libcontainer sets a container up by running this binary again.
 func init() {
+	// We and libcontainer both send threads into a container's mount namespace and let them end there. The main
+	// thread cannot end, so it would hold that container's disk for ever: keep it for the main goroutine.
+	runtime.LockOSThread()
+	// libcontainer sets a container up by running this binary again.
 	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
 		libcontainer.Init()
 	}

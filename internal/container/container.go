@@ -88,7 +88,9 @@ func (c *Container) runDir() string  { return filepath.Join(c.runtime.slotsDir()
 func (c *Container) logsDir() string { return filepath.Join(c.runtime.logsDir(), c.name()) }
 func (c *Container) socket() string  { return filepath.Join(c.runDir(), "init.sock") }
 
-func (c *Container) procPath(name string) string { return fmt.Sprintf("/proc/%d/%s", c.Handle().Pid, name) }
+func (c *Container) procPath(name string) string {
+	return fmt.Sprintf("/proc/%d/%s", c.Handle().Pid, name)
+}
 
 // Handle describes the container as it is now.
 func (c *Container) Handle() Handle {

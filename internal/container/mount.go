@@ -96,26 +96,14 @@ func (c *Container) inMountNamespace(work func() error) error {
 		return err
 	}
 	defer unix.Close(namespace)
-	return onThrowawayThread(func() error {
-		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(namespace, unix.CLONE_NEWNS)); err != nil {
-			return err
-		}
-		return work()
-	})
-}
-
-// onThrowawayThread runs work on a thread that ends with it, as a goroutine's does if it is never unlocked.
-func onThrowawayThread(work func() error) error {
 	result := make(chan error, 1)
 	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			result <- work()
-			return
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(namespace, unix.CLONE_NEWNS))
+		if err == nil {
+			err = work()
 		}
-		// The main thread cannot end, and /proc/self describes it. While we hold it, another must be chosen.
-		defer runtime.UnlockOSThread()
-		result <- onThrowawayThread(work)
+		result <- err
 	}()
 	return <-result
 }

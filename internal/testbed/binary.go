@@ -43,6 +43,9 @@ func buildCommand(name string) error {
 	}
 	cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", "bin/", "./cmd/"+name)
 	cmd.Dir = Repo()
+	if name != "dea" { // it runs inside containers, on any stack
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build %s: %w\n%s", name, err, output)
 	}
