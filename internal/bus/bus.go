@@ -70,7 +70,7 @@ func (b *Bus) Ask(subject, reply string, message any) error {
 	if err != nil {
 		return err
 	}
-	return b.PublishRequest(subject, reply, body)
+	return b.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: body})
 }
 
 // Subscribe calls handle with each valid message and its reply subject, one at a time, in order of arrival.
