@@ -1,3 +1,3 @@
 module hello
 
-go 1.22
+go 1.19

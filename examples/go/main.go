@@ -2,7 +2,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"log"
 	"net/http"
@@ -14,5 +13,5 @@ func main() {
 		log.Println(r.Method, r.URL.EscapedPath())
 		fmt.Fprintln(w, "Hello from Go")
 	})
-	log.Fatal(http.ListenAndServe(":"+cmp.Or(os.Getenv("PORT"), "8080"), nil))
+	log.Fatal(http.ListenAndServe(":"+os.Getenv("PORT"), nil))
 }

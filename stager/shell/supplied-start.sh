@@ -1,0 +1,4 @@
+for supplied in "$DEPS_DIR"/*/profile.d/*; do
+	[[ -f $supplied ]] && source "$supplied"
+done
+unset supplied

@@ -1,0 +1,146 @@
+package stager
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+
+	"github.com/docker/go-units"
+)
+
+// workspace is a folder of a container, seen from the host. Nothing here leaves it or waits on a FIFO, whatever a
+// buildpack has put there, and all that is made belongs to the container's user.
+type workspace struct {
+	root  *os.Root
+	owner int
+}
+
+// makeDirs makes folders, in order, where there are none.
+func (w workspace) makeDirs(names ...string) error {
+	for _, name := range names {
+		err := w.root.Mkdir(name, 0o755)
+		if err == nil {
+			err = w.root.Lchown(name, w.owner, w.owner)
+		}
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return inQuota(err)
+		}
+	}
+	return nil
+}
+
+// open gives a folder as a root of its own.
+func (w workspace) open(name string) (*os.Root, error) {
+	return w.root.OpenRoot(name + "/.") // the dot makes it an error, not a wait, if name is a FIFO
+}
+
+// write replaces whatever has that name with a regular file.
+func (w workspace) write(name string, content []byte, mode fs.FileMode) error {
+	if err := w.root.RemoveAll(name); err != nil {
+		return err
+	}
+	file, err := w.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return inQuota(err)
+	}
+	_, err = file.Write(content)
+	return inQuota(errors.Join(err, file.Chown(w.owner, w.owner), file.Chmod(mode), file.Close()))
+}
+
+func (w workspace) openRegular(name string) (*os.File, fs.FileInfo, error) {
+	file, err := w.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path.Base(name))
+	}
+	if err != nil {
+		file.Close()
+		return nil, nil, err
+	}
+	return file, info, nil
+}
+
+// read gives a regular file of at most limit bytes.
+func (w workspace) read(name string, limit int64) ([]byte, error) {
+	file, info, err := w.openRegular(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info.Size() > limit {
+		return nil, fmt.Errorf("%s is over the limit of %s", path.Base(name), size(limit))
+	}
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// makeExecutable does nothing where name is not a regular file.
+func (w workspace) makeExecutable(name string) {
+	if file, info, err := w.openRegular(name); err == nil {
+		_ = file.Chmod(info.Mode().Perm() | 0o500) // running the script will tell
+		file.Close()
+	}
+}
+
+func (w workspace) exists(name string) bool {
+	_, err := w.root.Lstat(name)
+	return err == nil
+}
+
+// list gives the names in a folder, in order.
+func (w workspace) list(name string) ([]string, error) {
+	dir, err := w.root.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	slices.Sort(names)
+	return names, err
+}
+
+// keepOnly deletes the rest of a folder.
+func (w workspace) keepOnly(dir string, kept ...string) error {
+	names, err := w.list(dir)
+	for _, name := range names {
+		if !slices.Contains(kept, name) {
+			err = errors.Join(err, w.root.RemoveAll(path.Join(dir, name)))
+		}
+	}
+	return err
+}
+
+// isFull says whether the disk has next to no room, for bytes or for files.
+func (w workspace) isFull() bool {
+	dir, err := w.root.Open(".")
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	var disk syscall.Statfs_t
+	return syscall.Fstatfs(int(dir.Fd()), &disk) == nil && (int64(disk.Bavail)*disk.Bsize < 1<<20 || disk.Ffree == 0)
+}
+
+func size(bytes int64) string {
+	return units.CustomSize("%.4g %s", float64(bytes), 1024, []string{"B", "KB", "MB", "GB"})
+}
+
+// cappedBuffer holds what a script prints for us, up to a limit.
+type cappedBuffer struct {
+	data []byte
+	over bool
+}
+
+func (b *cappedBuffer) Write(p []byte) (int, error) {
+	room := maxReleaseBytes - len(b.data)
+	b.data = append(b.data, p[:min(room, len(p))]...)
+	b.over = b.over || len(p) > room
+	return len(p), nil
+}
