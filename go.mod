@@ -2,6 +2,9 @@ module dea
 
 go 1.26.0
 
+// Multipath TCP listeners lack TCP_USER_TIMEOUT, with which the router drops clients that do not read.
+godebug multipathtcp=0
+
 require (
 	github.com/elastic/go-seccomp-bpf v1.6.0
 	github.com/google/nftables v0.3.0

@@ -22,6 +22,7 @@ func main() {
 	)
 
 	// Server commands.
+	root.AddCommand(routerCommand())
 
 	// Operators' commands.
 	root.AddCommand(stackCommand())

@@ -1,5 +1,12 @@
 package protocol
 
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
 // Subjects that routers serve or send.
 const (
 	SubjectRouterStart = "router.start"
@@ -44,9 +51,58 @@ type Registration struct {
 	RouteServiceURL string            `json:"route_service_url,omitempty"`
 }
 
+// Validate refuses what no router could serve, and what ours leaves out.
+func (r *Registration) Validate() error {
+	switch {
+	case r.TLSPort != 0:
+		return fmt.Errorf("%.200q: tls_port is not supported; register the plain port alone", r.firstURI())
+	case r.RouteServiceURL != "":
+		return fmt.Errorf("%.200q: route services are not supported; unbind the route service", r.firstURI())
+	case r.Host == "" || r.Port == 0:
+		return fmt.Errorf("%.200q: a host and a port are needed", r.firstURI())
+	case r.Protocol != "" && r.Protocol != HTTP1 && r.Protocol != HTTP2:
+		return fmt.Errorf("%.200q: the protocol must be %s or %s", r.firstURI(), HTTP1, HTTP2)
+	}
+	// These become headers.
+	for _, text := range []string{r.Host, string(r.App), r.InstanceID, r.InstanceIndex} {
+		if strings.ContainsFunc(text, unicode.IsControl) {
+			return fmt.Errorf("%.200q: the host or an id holds a control character", r.firstURI())
+		}
+	}
+	return validateRoutes(r.URIs)
+}
+
+func (r *Registration) firstURI() string {
+	if len(r.URIs) == 0 {
+		return ""
+	}
+	return r.URIs[0]
+}
+
+// MaxURILength bounds a route: its host and path together.
+const MaxURILength = 2048
+
+func validateRoutes(uris []string) error {
+	for _, uri := range uris {
+		switch {
+		case len(uri) > MaxURILength:
+			return fmt.Errorf("a URI is longer than %d bytes", MaxURILength)
+		case uri == "" || uri[0] == '/' || uri[0] == '?':
+			return errors.New("a URI must begin with a host")
+		}
+	}
+	return nil
+}
+
+// How a route's requests are shared out. The default is RoundRobin.
+const (
+	RoundRobin      = "round-robin"
+	LeastConnection = "least-connection"
+)
+
 // RouteOptions apply to a whole route.
 type RouteOptions struct {
-	LoadBalancing string `json:"loadbalancing,omitempty"` // round-robin or least-connection
+	LoadBalancing string `json:"loadbalancing,omitempty"`
 }
 
 // Expectation is the body of router.expect and router.forget. An expected route answers 503, not 404, while it
@@ -55,3 +111,6 @@ type Expectation struct {
 	App  AppID    `json:"app"`
 	URIs []string `json:"uris"`
 }
+
+// Validate refuses a URI that no request could match.
+func (e *Expectation) Validate() error { return validateRoutes(e.URIs) }

@@ -1,0 +1,85 @@
+package backend
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"time"
+)
+
+// continueWait is how long an app gets to answer Expect: 100-continue. Many never do.
+const continueWait = time.Second
+
+// upload sends a body on its own goroutine, so that the response can come at the same time, or early.
+type upload struct {
+	conn    *conn
+	body    *requestBody
+	invited chan struct{}
+	done    chan error
+}
+
+func startUpload(c *conn, body *requestBody) *upload {
+	u := &upload{conn: c, body: body, invited: make(chan struct{}, 1), done: make(chan error, 1)}
+	go func() { u.done <- u.run() }()
+	return u
+}
+
+func (u *upload) invite() {
+	select {
+	case u.invited <- struct{}{}:
+	default:
+	}
+}
+
+// stop waits for the goroutine, and reports whether the app was sent the whole body.
+func (u *upload) stop() (complete bool) {
+	select {
+	case err := <-u.done:
+		return err == nil
+	default:
+	}
+	u.body.stop()
+	u.invite()
+	_ = u.conn.SetWriteDeadline(longAgo) // fails only if closed, which also ends a write
+	return <-u.done == nil && u.conn.SetWriteDeadline(time.Time{}) == nil
+}
+
+func (u *upload) run() error {
+	if u.body.expects {
+		select {
+		case <-u.invited:
+		case <-time.After(continueWait):
+		}
+	}
+	for {
+		n, readErr := u.body.Read(u.body.buffer[:])
+		ended := errors.Is(readErr, io.EOF)
+		if readErr != nil && !ended {
+			return readErr
+		}
+		pieces := net.Buffers{u.body.buffer[:n]}
+		if u.body.r.ContentLength < 0 {
+			pieces = u.frame(pieces[0], ended)
+		}
+		if _, err := pieces.WriteTo(u.conn.TCPConn); err != nil || ended {
+			return err
+		}
+		u.body.dog.touch()
+	}
+}
+
+// frame makes a chunk of a piece, and adds the last chunk and the trailers at the end.
+func (u *upload) frame(piece []byte, ended bool) (pieces net.Buffers) {
+	if len(piece) > 0 {
+		pieces = net.Buffers{append(strconv.AppendInt(nil, int64(len(piece)), 16), "\r\n"...), piece, []byte("\r\n")}
+	}
+	if ended {
+		end := bytes.NewBufferString("0\r\n")
+		_ = u.body.trailers().Write(end) // a bytes.Buffer takes everything
+		end.WriteString("\r\n")
+		pieces = append(pieces, end.Bytes())
+	}
+	return pieces
+}
