@@ -23,6 +23,7 @@ func main() {
 
 	// Server commands.
 	root.AddCommand(routerCommand())
+	root.AddCommand(controllerCommand())
 
 	// Operators' commands.
 	root.AddCommand(stackCommand())

@@ -1,0 +1,233 @@
+package controller
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"dea/controller/source"
+	"dea/internal/api"
+)
+
+const (
+	maxListingBytes = 512 * api.MaxPackageFiles
+	maxHashesBytes  = 80 * api.MaxPackageFiles
+	maxBuildpacks   = 32
+)
+
+// push is an upload that has arrived whole.
+type push struct {
+	api.Push
+	index      *source.Index
+	buildpacks []buildpack // nil keeps the app's
+	routes     []string
+	pins       *pins
+}
+
+func (l *leader) missing(w http.ResponseWriter, r *http.Request) (api.Hashes, error) {
+	name := r.PathValue("app")
+	if err := checkName(name); err != nil {
+		return api.Hashes{}, err
+	}
+	asked, err := decode[api.Hashes](w, r, maxHashesBytes)
+	if err != nil {
+		return asked, err
+	}
+	held := l.newPins()
+	defer held.release()
+	index, err := source.Load(l.term.Store, held.stateOf(name).record.Source)
+	if err != nil {
+		return asked, err
+	}
+	return api.Hashes{Hashes: slices.DeleteFunc(append([]api.Hash{}, asked.Hashes...), index.Has)}, nil
+}
+
+func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
+	name := r.PathValue("app")
+	if err := checkName(name); err != nil {
+		return err
+	}
+	held := l.newPins()
+	defer held.release()
+	p, err := l.receive(name, w, r, held)
+	if err != nil {
+		return err
+	}
+	a, err := l.findOrCreateApp(name)
+	if err != nil {
+		return err
+	}
+	// Stored now, so that the push after a failed build does not upload everything again.
+	if err := l.update(a, func(s *state) error { s.record.Source = p.index.Stored; return nil }); err != nil {
+		return err
+	}
+	l.operate(w, a, true, func(op *operation) error { return op.push(r.Context(), p) })
+	return nil
+}
+
+// receive refuses all that it can before it reads any content.
+func (l *leader) receive(name string, w http.ResponseWriter, r *http.Request, held *pins) (*push, error) {
+	body, done := l.watchedBody(w, r)
+	defer done()
+	header, contents, err := readHeader(body)
+	if err != nil {
+		return nil, err
+	}
+	p := &push{Push: header.Push, pins: held}
+	if err := source.Validate(p.Push); err != nil {
+		return nil, err
+	}
+	now := held.stateOf(name)
+	if err := l.vet(name, now, p); err != nil {
+		return nil, err
+	}
+	old, err := source.Load(l.term.Store, now.record.Source)
+	if err != nil {
+		return nil, err
+	}
+	if p.index, err = old.Receive(header, contents, held.save); err != nil {
+		return nil, err
+	}
+	// Only at the body's end does the server begin to watch for a client that leaves.
+	if _, err := contents.ReadByte(); !errors.Is(err, io.EOF) {
+		return nil, invalidf("the upload does not end where its listing says")
+	}
+	return p, p.storeBuildpacks()
+}
+
+func readHeader(body io.Reader) (api.PushHeader, *bufio.Reader, error) {
+	var header api.PushHeader
+	decoder := json.NewDecoder(io.LimitReader(body, maxListingBytes))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&header); err != nil {
+		return header, nil, invalidf("the push's first line is not understood: %.200s", err)
+	}
+	contents := bufio.NewReader(io.MultiReader(decoder.Buffered(), body))
+	if next, _ := contents.ReadByte(); next != '\n' {
+		return header, nil, invalidf("the push's first line must end with a newline")
+	}
+	return header, contents, nil
+}
+
+// vet tries the push's settings and routes on the app as it is now.
+func (l *leader) vet(name string, now state, p *push) error {
+	if len(p.Buildpacks) > maxBuildpacks {
+		return invalidf("the app is over the limit of %d buildpacks", maxBuildpacks)
+	}
+	for _, b := range p.Buildpacks {
+		if b.Name == "" || len(b.Name) > 2048 {
+			return invalidf("a buildpack needs a name or a URL, of at most 2048 bytes")
+		}
+	}
+	for _, text := range p.Routes {
+		route, err := l.parseRoute(text)
+		if err != nil {
+			return err
+		}
+		p.routes = append(p.routes, route)
+	}
+	draft, _, err := p.draft(now)
+	if err != nil {
+		return err
+	}
+	now.record = now.record.clone()
+	now.record.Name = name
+	if err := l.check(draft); err != nil {
+		return err
+	}
+	return l.claimPushed(&now.record, p, true)
+}
+
+func (p *push) storeBuildpacks() error {
+	if p.Buildpacks != nil {
+		p.buildpacks = []buildpack{}
+	}
+	for i, given := range p.Buildpacks {
+		b := buildpack{Name: given.Name}
+		if len(given.Files) > 0 {
+			// The label is the folder's key in the staging request, so no other buildpack may have it.
+			for slices.ContainsFunc(p.Buildpacks[i+1:], func(other api.Buildpack) bool { return other.Name == b.Name }) ||
+				slices.ContainsFunc(p.buildpacks, func(other buildpack) bool { return other.Name == b.Name }) {
+				b.Name += "-local"
+			}
+			archive, err := p.pins.save(func(to io.Writer) error { return p.index.WritePackage(to, given.Files, time.Now()) })
+			if err != nil {
+				return err
+			}
+			b.Archive = &archive
+		}
+		p.buildpacks = append(p.buildpacks, b)
+	}
+	return nil
+}
+
+// draft lays the push's settings over the app's. It has no droplet yet.
+func (p *push) draft(now state) (*release, counts, error) {
+	next, instances := now.base().draft("push"), cloneMap(now.record.Counts)
+	next.Droplet, next.Prepared = nil, false
+	next.Stack, next.RouteProtocol = cmp.Or(p.Stack, next.Stack), cmp.Or(p.RouteProtocol, next.RouteProtocol)
+	if p.buildpacks != nil {
+		next.Buildpacks = p.buildpacks
+	}
+	maps.Copy(next.Env, p.Env)
+	for name, chosen := range p.Processes {
+		if err := next.apply(name, chosen, instances); err != nil {
+			return nil, nil, err
+		}
+	}
+	return next, instances, nil
+}
+
+// push builds outside the app's turn, so that a long build holds up no other change. client ends only the build.
+func (op *operation) push(client context.Context, p *push) error {
+	built, _, err := p.draft(p.pins.stateOf(op.app.name))
+	if err != nil {
+		return err
+	}
+	if built.Droplet, err = op.stage(client, p, built); err != nil {
+		op.record(op.app, "failed", "%s", err)
+		return err
+	}
+	return op.inTurn(func(now state) error {
+		// Drafted again, since a variable may have been set during the build.
+		next, instances, err := p.draft(now)
+		if err != nil {
+			return err
+		}
+		next.Droplet, next.Stack, next.Buildpacks = built.Droplet, built.Stack, built.Buildpacks
+		if err := op.checkProcesses(p, next, instances); err != nil {
+			return err
+		}
+		if err := op.update(op.app, func(s *state) error { return op.claimPushed(&s.record, p, next.has(api.ProcessWeb)) }); err != nil {
+			return err
+		}
+		return op.deploy(deployment{release: next, counts: instances, start: !p.NoStart, dropRoutes: p.NoRoute})
+	})
+}
+
+// checkProcesses compares what the build found with what the user expects to run.
+func (op *operation) checkProcesses(p *push, next *release, instances counts) error {
+	types := next.processTypes()
+	if len(types) == 0 {
+		return failedf("the build found no command to run; add a Procfile with a line such as \"web: ./server\", or pass one with -c")
+	}
+	for name := range p.Processes {
+		if name != api.ProcessWeb && !next.has(name) {
+			return failedf("the process type %s has no command; give it one in the manifest or the Procfile, which has %s", name, strings.Join(types, ", "))
+		}
+	}
+	for _, name := range types {
+		if _, chosen := instances[name]; !chosen && name != api.ProcessWeb {
+			op.out.stepf("%s has no instances; to run it: dea scale %s --process %s -i 1", name, op.app.name, name)
+		}
+	}
+	return nil
+}

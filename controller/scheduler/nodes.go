@@ -1,0 +1,279 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"dea/internal/api"
+	"dea/internal/protocol"
+)
+
+const (
+	probeAfter = 6 * time.Second  // past the usual advert interval, a node is asked for one
+	silentFor  = 12 * time.Second // a node is taken for dead
+	// doubtFor replaces silentFor when most nodes are silent, since the fault is then more likely in our own link.
+	doubtFor = time.Minute
+	// heartbeatLife ends what is known of a node that advertises but lists nothing, as a 2013 agent does when empty.
+	heartbeatLife = 35 * time.Second
+	askInterval   = 500 * time.Millisecond // between two broadcasts that every node answers
+)
+
+type node struct {
+	id        string
+	advert    protocol.Advert
+	stacks    []string // those that it stages on
+	free      room     // the advert, less what was placed since
+	returning []loan
+	listed    int // the instances in its last heartbeat, of every partition
+	builds    map[*Build]bool
+	instances map[string]*instance // by id
+	pending   map[*instance]bool   // started, and not yet reported
+
+	awaited       bool // in the last leader's roster
+	leaving       bool
+	silent        bool
+	fullUntil     time.Time // it refused a start
+	firstSeen     time.Time
+	lastSeen      time.Time
+	lastHeartbeat time.Time
+}
+
+func (s *Scheduler) node(id string) *node {
+	n := s.nodes[id]
+	if n == nil {
+		n = &node{id: id, builds: map[*Build]bool{}, instances: map[string]*instance{}, pending: map[*instance]bool{}}
+		s.nodes[id] = n
+		s.rosterChanged = true
+	}
+	return n
+}
+
+func (s *Scheduler) heardFrom(id string) *node {
+	n := s.node(id)
+	n.lastSeen = time.Now()
+	if n.firstSeen.IsZero() {
+		n.firstSeen = n.lastSeen
+	}
+	if n.silent {
+		n.silent = false
+		s.doubtRoutes(n)
+		s.rollCall()
+		s.roomGrew = true
+	}
+	return n
+}
+
+// doubtRoutes has routes sent again to a node that may have missed an update.
+func (s *Scheduler) doubtRoutes(n *node) {
+	for _, in := range n.instances {
+		in.routesRev = 0
+		s.mark(in.app)
+	}
+}
+
+// knowContents records that the node has said what it runs.
+func (s *Scheduler) knowContents(n *node) {
+	n.lastHeartbeat = time.Now()
+	if n.awaited {
+		n.awaited = false
+		if !s.recovering() {
+			s.markAll()
+		}
+	}
+}
+
+// Advert takes a dea.advertise.
+func (s *Scheduler) Advert(advert protocol.Advert) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.heardFrom(advert.ID)
+	before, wasUsable := n.free, n.usable()
+	s.setLeaving(n, false)
+	if len(advert.AppCounts) == 0 && time.Since(n.lastHeartbeat) > heartbeatLife {
+		for _, in := range n.instances {
+			s.remove(in)
+		}
+		s.knowContents(n)
+	}
+	// An advert counts the instances that are stopping, and a heartbeat does not list them.
+	counted := 0
+	for _, count := range advert.AppCounts {
+		counted += count
+	}
+	if counted <= n.listed {
+		n.returning = slices.DeleteFunc(n.returning, func(l loan) bool { return n.instances[l.id] == nil })
+	}
+	advert.AppCounts = nil
+	n.advert, n.free = advert, advertised(advert)
+	for in := range n.pending {
+		n.free = n.free.minus(in.size)
+	}
+	s.roomGrew = s.roomGrew || !wasUsable || !before.holds(n.free)
+}
+
+// StagingAdvert takes a staging.advertise.
+func (s *Scheduler) StagingAdvert(advert protocol.Advert) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heardFrom(advert.ID).stacks = advert.Stacks
+}
+
+// Hello takes a dea.start: the agent is a new process, which knows nothing of what was sent to the old one.
+func (s *Scheduler) Hello(hello protocol.Hello) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.heardFrom(hello.ID)
+	s.setLeaving(n, false)
+	s.doubtRoutes(n)
+	for in := range n.pending {
+		s.remove(in)
+	}
+	n.loseBuilds()
+}
+
+// Shutdown takes a dea.shutdown. What the node still runs is replaced, and serves until then.
+func (s *Scheduler) Shutdown(goodbye protocol.Shutdown) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if n := s.nodes[goodbye.ID]; n != nil {
+		s.setLeaving(n, true)
+		s.knowContents(n)
+	}
+}
+
+func (s *Scheduler) setLeaving(n *node, leaving bool) {
+	if n.leaving == leaving {
+		return
+	}
+	n.leaving, s.rosterChanged, s.roomGrew = leaving, true, true
+	for _, in := range n.instances {
+		s.mark(in.app)
+	}
+	for in := range n.pending {
+		s.remove(in)
+	}
+}
+
+// usable says whether the node takes work.
+func (n *node) usable() bool {
+	return n.advert.ID != "" && !n.lastHeartbeat.IsZero() && !n.leaving && !n.silent
+}
+
+// recovering says whether instances may be running that we have not been told of.
+func (s *Scheduler) recovering() bool {
+	for _, n := range s.nodes {
+		if n.awaited {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Scheduler) roster() []string {
+	roster := []string{}
+	for id, n := range s.nodes {
+		if !n.leaving {
+			roster = append(roster, id)
+		}
+	}
+	return roster
+}
+
+func (s *Scheduler) checkNodes() {
+	now := time.Now()
+	quiet, staying := 0, 0
+	for _, n := range s.nodes {
+		n.returning = slices.DeleteFunc(n.returning, func(l loan) bool { return now.After(l.due) })
+		if n.leaving {
+			continue
+		}
+		staying++
+		if now.Sub(n.lastSeen) > probeAfter {
+			quiet++
+			s.locate()
+		} else if now.Sub(n.lastHeartbeat) > heartbeatLife {
+			s.rollCall()
+		}
+		if n.awaited && !n.firstSeen.IsZero() && now.Sub(n.firstSeen) > doubtFor {
+			n.awaited = false // it lives, but sends its heartbeats elsewhere
+			s.markAll()
+		}
+	}
+	limit := silentFor
+	if 2*quiet > staying {
+		limit = doubtFor
+	}
+	if quiet == staying {
+		s.deafUntil = now
+	}
+	for _, n := range s.nodes {
+		if now.Sub(n.lastSeen) <= silentFor {
+			continue
+		}
+		if !n.silent {
+			n.silent = true
+			n.loseBuilds()
+			s.doubtRoutes(n)
+		}
+		// Silence counts only while others are heard, so after an outage every node has its full time to come back.
+		if n.leaving || now.Sub(n.lastSeen) > limit && now.Sub(s.deafUntil) > limit-probeAfter {
+			s.forget(n)
+		}
+	}
+}
+
+func (s *Scheduler) forget(n *node) {
+	for _, in := range n.instances {
+		s.remove(in)
+	}
+	for in := range n.pending {
+		s.remove(in)
+	}
+	delete(s.nodes, n.id)
+	s.rosterChanged = true
+	if n.awaited {
+		s.markAll()
+	}
+}
+
+func (s *Scheduler) locate() {
+	if time.Since(s.lastLocate) >= askInterval {
+		s.lastLocate, s.out.Locate = time.Now(), true
+	}
+}
+
+// rollCall is rarer than locate, since its answers are large.
+func (s *Scheduler) rollCall() {
+	if time.Since(s.lastRollCall) >= probeAfter {
+		s.lastRollCall, s.out.RollCall = time.Now(), true
+	}
+}
+
+// Nodes lists those that take work.
+func (s *Scheduler) Nodes() []api.Node {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	nodes := []api.Node{}
+	for _, id := range slices.Sorted(maps.Keys(s.nodes)) {
+		n := s.nodes[id]
+		if !n.usable() {
+			continue
+		}
+		view := api.Node{
+			ID: id, IP: n.advert.IP, Zone: cmp.Or(n.advert.Placement.Zone, "default"), Stacks: n.advert.Stacks,
+			Stages: len(n.stacks) > 0, FreeMemoryMB: max(n.free.memoryMB, 0), LastSeen: n.lastSeen,
+		}
+		if n.advert.DiskMB != nil {
+			view.FreeDiskMB = new(max(n.free.diskMB, 0))
+		}
+		for _, in := range n.instances {
+			if in.live() {
+				view.Instances++
+			}
+		}
+		nodes = append(nodes, view)
+	}
+	return nodes
+}

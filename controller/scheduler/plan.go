@@ -1,0 +1,60 @@
+package scheduler
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"dea/internal/protocol"
+)
+
+// Version is the protocol's version of an instance, in a form that a new leader can read back from a heartbeat.
+type Version struct {
+	Process string
+	Release int
+	Run     string // new at each rollout, so that a restart replaces instances of the same release
+}
+
+func (v Version) String() string { return fmt.Sprintf("%s.%d.%s", v.Process, v.Release, v.Run) }
+
+// parseVersion is the inverse of String. Other text gives a version that no plan wants.
+func parseVersion(text string) Version {
+	process, rest, _ := strings.Cut(text, ".")
+	number, run, _ := strings.Cut(rest, ".")
+	release, _ := strconv.Atoi(number)
+	return Version{Process: process, Release: release, Run: run}
+}
+
+// Plan is what is wanted of one app. It must not be changed once it is handed over.
+type Plan struct {
+	Groups []Group // one for each process type
+	URIs   []string
+	// Trial marks groups that may yet fail. Their crashes are not restarted, and the instances that they replace
+	// stay until every group has a healthy instance.
+	Trial bool
+	// KeepCrashesOf names the releases whose crashed instances stay on their nodes, for their logs.
+	KeepCrashesOf []int
+}
+
+// Group is the instances of one process type.
+type Group struct {
+	Version Version
+	Count   int
+	Once    bool           // started at most once, however it ends
+	Start   protocol.Start // without what the scheduler knows: app, version, index, partition and URIs
+}
+
+func (p Plan) group(process string) *Group {
+	for i := range p.Groups {
+		if p.Groups[i].Version.Process == process {
+			return &p.Groups[i]
+		}
+	}
+	return nil
+}
+
+// wants says whether an instance is the very one that belongs at its index.
+func (p Plan) wants(version Version, index int) bool {
+	group := p.group(version.Process)
+	return group != nil && group.Version == version && index < group.Count
+}

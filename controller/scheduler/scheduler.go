@@ -1,0 +1,196 @@
+// Package scheduler compares what is wanted with what the nodes report, and says which messages would close the gap.
+// It does no I/O and stores nothing: a new leader learns everything again from heartbeats. A message marks only the
+// apps that it touches, so the cost follows what changed; a periodic pass marks them all.
+// A Scheduler is safe for concurrent use.
+package scheduler
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"dea/internal/protocol"
+)
+
+const fullPassInterval = 10 * time.Second
+
+// Scheduler holds the plans, the nodes and the instances.
+type Scheduler struct {
+	partition string
+	wake      chan struct{}
+
+	mu      sync.Mutex
+	apps    map[protocol.AppID]*app
+	dirty   map[*app]bool
+	waiting map[*app]bool // those with an instance that no node has room for
+	nodes   map[string]*node
+	out     Orders
+
+	rosterChanged bool
+	roomGrew      bool
+	lastFullPass  time.Time
+	lastLocate    time.Time
+	lastRollCall  time.Time
+	deafUntil     time.Time // the last moment at which no node at all was heard
+}
+
+// Orders are what the caller must carry out, in the order of the fields.
+type Orders struct {
+	// Roster, unless nil, is the nodes that the next leader must hear from. It is stored before anything starts.
+	Roster   []string
+	Updates  []protocol.Update
+	Stops    []protocol.Stop
+	Starts   []Start
+	Locate   bool // ask for adverts
+	RollCall bool // ask for heartbeats
+	Crashes  []Crash
+}
+
+// Start is a start message and the node that it is for.
+type Start struct {
+	Node    string
+	Process string
+	Message protocol.Start
+}
+
+// Crash is news for an app's events.
+type Crash struct {
+	App protocol.AppID
+	Instance
+}
+
+type app struct {
+	id        protocol.AppID
+	plan      Plan
+	routesRev int // counts the changes of plan.URIs, from 1
+	instances map[*instance]bool
+	history   map[slot]*history
+	shortage  map[string]*shortage // by process type
+	status    Status
+	changed   chan struct{} // nil while nobody waits
+	timer     *time.Timer
+}
+
+// New starts nothing until the nodes of the roster have said what they run, or have been silent for too long.
+// Instances of other partitions are left alone.
+func New(partition string, roster []string) *Scheduler {
+	s := &Scheduler{
+		partition: partition,
+		wake:      make(chan struct{}, 1),
+		apps:      map[protocol.AppID]*app{},
+		dirty:     map[*app]bool{},
+		waiting:   map[*app]bool{},
+		nodes:     map[string]*node{},
+		deafUntil: time.Now(),
+	}
+	for _, id := range roster {
+		n := s.node(id)
+		n.awaited, n.lastSeen = true, time.Now()
+	}
+	s.locate()
+	s.rollCall()
+	return s
+}
+
+// Want replaces an app's plan. With the zero plan, its instances are stopped and it is forgotten.
+func (s *Scheduler) Want(id protocol.AppID, plan Plan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.app(id)
+	if !slices.Equal(a.plan.URIs, plan.URIs) {
+		a.routesRev++
+	}
+	a.plan = plan
+	a.status = Status{Busy: true}
+	s.mark(a)
+}
+
+// Wake is ready when Step has work.
+func (s *Scheduler) Wake() <-chan struct{} { return s.wake }
+
+// Step reconciles the apps that were marked. Call it after a batch of messages, on Wake, and after Tick.
+// Call done once the orders are sent: it wakes those who wait on these apps.
+func (s *Scheduler) Step() (orders Orders, done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.roomGrew {
+		maps.Copy(s.dirty, s.waiting)
+		s.roomGrew = false
+	}
+	var watchers []chan struct{}
+	if len(s.dirty) > 0 {
+		recovering := s.recovering()
+		for _, a := range slices.SortedFunc(maps.Keys(s.dirty), longestWaitFirst) {
+			s.reconcile(a, recovering)
+			if a.changed != nil {
+				watchers, a.changed = append(watchers, a.changed), nil
+			}
+		}
+		s.dirty = map[*app]bool{}
+	}
+	if s.rosterChanged {
+		s.out.Roster, s.rosterChanged = s.roster(), false
+	}
+	orders, s.out = s.out, Orders{}
+	return orders, func() {
+		for _, watcher := range watchers {
+			close(watcher)
+		}
+	}
+}
+
+// Tick notices what no message tells: silence. Call it about once a second.
+func (s *Scheduler) Tick() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.checkNodes()
+	if time.Since(s.lastFullPass) >= fullPassInterval {
+		s.lastFullPass = time.Now()
+		s.markAll()
+	}
+}
+
+func (s *Scheduler) app(id protocol.AppID) *app {
+	a := s.apps[id]
+	if a == nil {
+		a = &app{id: id, routesRev: 1, instances: map[*instance]bool{}, history: map[slot]*history{}}
+		s.apps[id] = a
+	}
+	return a
+}
+
+func (s *Scheduler) mark(a *app) {
+	s.dirty[a] = true
+	s.signal()
+}
+
+func (s *Scheduler) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Scheduler) markAll() {
+	for _, a := range s.apps {
+		s.mark(a)
+	}
+}
+
+// markAt replaces the app's timer. The zero time only stops it.
+func (s *Scheduler) markAt(a *app, due time.Time) {
+	if a.timer != nil {
+		a.timer.Stop()
+		a.timer = nil
+	}
+	if !due.IsZero() {
+		a.timer = time.AfterFunc(time.Until(due), func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.apps[a.id] == a {
+				s.mark(a)
+			}
+		})
+	}
+}

@@ -1,0 +1,118 @@
+// Package store keeps the controller's records and blobs in JetStream, and elects the one controller that may write.
+// Everything is safe for concurrent use, and a write that returned nil survives a crash.
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	bucket       = "dea"
+	keyPrefix    = "$KV." + bucket + "."
+	requestLimit = time.Minute // a synced write on a disk that is busy
+	// The header and value with which a key-value bucket marks a removed key.
+	operationHeader, purgeOperation = "KV-Operation", "PURGE"
+)
+
+// Store is one bucket of records and one of blobs.
+type Store struct {
+	conn    *nats.Conn
+	js      jetstream.JetStream
+	records jetstream.Stream
+	chunks  jetstream.Stream
+	objects jetstream.ObjectStore
+}
+
+// Open makes the buckets if there are none. It manages them as streams, since a bucket's own settings cannot turn off
+// direct reads, which a replica may answer with stale data.
+func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestLimit))
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{conn: conn, js: js}
+	s.records, err = s.openStream(ctx, jetstream.StreamConfig{
+		Name: "KV_" + bucket, Subjects: []string{keyPrefix + ">"}, MaxMsgsPerSubject: 1, DenyDelete: true, AllowMsgTTL: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.chunks, err = s.openStream(ctx, jetstream.StreamConfig{
+		Name: "OBJ_" + bucket, Subjects: []string{chunkPrefix + ">", metaPrefix + ">"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s.objects, err = js.ObjectStore(ctx, bucket); err != nil {
+		return nil, fmt.Errorf("open the object store: %w", err)
+	}
+	return s, nil
+}
+
+// openStream leaves an existing stream as it is, with the replicas that it was given.
+func (s *Store) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	stream, err := s.js.Stream(ctx, cfg.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		cfg.Storage, cfg.Discard, cfg.AllowRollup = jetstream.FileStorage, jetstream.DiscardNew, true
+		stream, err = s.js.CreateStream(ctx, cfg)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the stream %s: %w; the store needs a NATS account with JetStream", cfg.Name, err)
+	}
+	return stream, nil
+}
+
+// MaxRecordBytes is the size past which NATS refuses a record.
+func (s *Store) MaxRecordBytes() int { return int(s.conn.MaxPayload()) }
+
+// Get decodes a key's value and returns its revision, which is 0 if it was never written.
+func (s *Store) Get(ctx context.Context, key string, value any) (uint64, error) {
+	msg, err := s.records.GetLastMsgForSubject(ctx, keyPrefix+key)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return 0, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(msg.Data, value)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("read %s from the store: %w", key, err)
+	}
+	return msg.Sequence, nil
+}
+
+// Load visits every record whose key matches a subject pattern, such as "app.*".
+// Each is read from the stream's leader; a watcher could be served by a replica that lags.
+func Load[T any](ctx context.Context, s *Store, pattern string, visit func(key string, value T)) error {
+	for next := uint64(1); ; {
+		msg, err := s.records.GetMsg(ctx, next, jetstream.WithGetMsgSubject(keyPrefix+pattern))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("read %s from the store: %w", pattern, err)
+		}
+		next = msg.Sequence + 1
+		if msg.Header.Get(operationHeader) != "" {
+			continue
+		}
+		key := strings.TrimPrefix(msg.Subject, keyPrefix)
+		var value T
+		if err := json.Unmarshal(msg.Data, &value); err != nil {
+			return fmt.Errorf("read %s from the store: %w", key, err)
+		}
+		visit(key, value)
+	}
+}
+
+func isWrongRevision(err error) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence
+}
