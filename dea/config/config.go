@@ -53,6 +53,7 @@ type Status struct {
 // DirectoryServer serves instances' files.
 type DirectoryServer struct {
 	V1Port, V2Port   int    // 0 picks a free one
+	RouterPort       int    // of signed URLs under the domain; 0 is the protocol's own
 	Protocol         string // of signed URLs: http, or https where the router has TLS
 	StreamingTimeout time.Duration
 	Logging          *Logging // nil means the agent's logger

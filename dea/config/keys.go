@@ -44,6 +44,7 @@ func (c *Config) keys() reader {
 		"directory_server": section(keys{
 			"v1_port":           port(&c.DirectoryServer.V1Port),
 			"v2_port":           port(&c.DirectoryServer.V2Port),
+			"router_port":       port(&c.DirectoryServer.RouterPort),
 			"protocol":          oneOf(&c.DirectoryServer.Protocol, map[string]string{"http": "http", "https": "https"}),
 			"streaming_timeout": seconds(&c.DirectoryServer.StreamingTimeout, 0),
 			"file_api_port":     ignored("the directory server runs in the agent's own process"),

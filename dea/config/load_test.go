@@ -61,7 +61,7 @@ func TestFileOf2013(t *testing.T) {
 	want.Logging.Level = slog.LevelDebug
 	want.Status = Status{8090, "ops", "0123"}
 	want.Resources = Resources{6000, 9000, 1.5, 3}
-	want.DirectoryServer = DirectoryServer{7001, 7002, "http", time.Minute, &Logging{Level: slog.LevelError}}
+	want.DirectoryServer = DirectoryServer{7001, 7002, 0, "http", time.Minute, &Logging{Level: slog.LevelError}}
 	want.Staging.Enabled, want.Staging.Environment = false, []string{"BUILDPACK_CACHE=/srv/cache"}
 
 	clean := readText(t, "testdata/2013.yml")
@@ -89,7 +89,7 @@ func TestFileOf2017(t *testing.T) {
 		NATSServers:     []string{"nats://10.0.0.2:4222", "nats://10.0.0.3:4222"},
 		Logging:         Logging{slog.LevelWarn, "/var/log/dea.log", "vcap.dea"},
 		Intervals:       Intervals{2 * time.Second, 3 * time.Second, 500 * time.Millisecond},
-		DirectoryServer: DirectoryServer{Protocol: "https", StreamingTimeout: 7 * time.Second},
+		DirectoryServer: DirectoryServer{RouterPort: 8443, Protocol: "https", StreamingTimeout: 7 * time.Second},
 		Stacks:          []stack.Spec{{Name: "cflinuxfs2", PackagePath: "/srv/rootfs.tgz"}, {Name: "host", HerokuStack: "heroku-20", CFStack: "cflinuxfs3"}},
 		BindMounts:      []BindMount{{"/usr", "/usr", false}, {"/tmp", "/shared", true}},
 		Hooks:           Hooks{PostSetup: "export A=1"},

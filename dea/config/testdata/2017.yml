@@ -1,5 +1,4 @@
-# The shape of a file from 2017, with our own keys.
-base_dir: /srv/dea
+base_dir: /srv/dea # the shape of a file from 2017, with our own keys
 domain: Apps.Example.com
 local_ip: 10.0.0.5
 pool_size: 0
@@ -25,6 +24,7 @@ crash_inode_usage_ratio_threshold: 0.6
 directory_server:
   protocol: https
   streaming_timeout: 7
+  router_port: 8443
 stacks:
   - name: cflinuxfs2
     package_path: /srv/rootfs.tgz
