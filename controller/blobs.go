@@ -11,7 +11,7 @@ import (
 const (
 	// sweepPause gathers the leavings of several pushes, and keeps the sweep out of the way of the one that woke it.
 	sweepPause = 2 * time.Second
-	// sweepShare keeps the sweeps of a large store to a small part of the time.
+	// sweepShare keeps the listing of a large store to a small part of the time.
 	sweepShare = 20
 )
 
@@ -112,11 +112,14 @@ func (l *leader) blobsInUse() map[string]bool {
 func (l *leader) sweep() {
 	for pause := sweepPause; sleep(l.ctx, pause); {
 		began := time.Now()
-		if err := l.term.Sweep(l.blobsInUse); err != nil && l.ctx.Err() == nil {
+		err := l.term.Sweep(func() map[string]bool {
+			pause = max(sweepPause, sweepShare*time.Since(began))
+			return l.blobsInUse()
+		})
+		if err != nil && l.ctx.Err() == nil {
 			l.log.Error("unused blobs not removed", "error", err)
 			nudge(l.wakeSweeper)
 		}
-		pause = max(sweepPause, sweepShare*time.Since(began))
 		select {
 		case <-l.wakeSweeper:
 		case <-l.ctx.Done():

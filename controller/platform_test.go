@@ -165,14 +165,14 @@ func contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-func refused(t *testing.T, err error, status int, parts ...string) *api.Error {
+func refused(t *testing.T, err error, status int, parts ...string) (log string) {
 	t.Helper()
 	refusal, ok := errors.AsType[*api.Error](err)
 	if !ok || refusal.Status != status {
 		t.Fatalf("got %#v, want status %d", err, status)
 	}
 	contains(t, refusal.Message, parts...)
-	return refusal
+	return refusal.Log
 }
 
 // releases lists "number state description".

@@ -115,7 +115,7 @@ func TestAFailedPushLeavesTheOldReleaseServing(t *testing.T) {
 		{push: unknownStack, cause: `no node has the stack "plan9"; choose one of host, other`},
 	} {
 		o := p.tryPush("shop", c.push)
-		equal(t, refused(t, o.err, statusFailed, c.cause).Log, c.log)
+		equal(t, refused(t, o.err, statusFailed, c.cause), c.log)
 		contains(t, o.output, c.shown)
 		now := must(p.App(t.Context(), "shop"))(t)
 		now.Crashes = nil
