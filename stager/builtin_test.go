@@ -104,14 +104,22 @@ func TestPython(t *testing.T) {
 		const name = "greet-1.0-py3-none-any.whl"
 		greet := wheel("greet", "def main(): print('hello')")
 		r.publish(files{
-			"greet/index.html": fmt.Sprintf(`<a href="/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256([]byte(greet))),
-			name:               greet,
+			"poetry/index.html": `<a href="/poetry-1.0-py3-none-any.whl">poetry</a>`,
+			// As the real one does, it fails to install an app that is not a package.
+			"poetry-1.0-py3-none-any.whl": wheel("poetry", "import sys\ndef main(): sys.exit(1) if '--no-root' not in sys.argv else open('app.py', 'w').write('print(1)')"),
+			"greet/index.html":            fmt.Sprintf(`<a href="/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256([]byte(greet))),
+			name:                          greet,
 		})
 		r.cfg.Env = []string{"PIP_INDEX_URL=" + r.mirrorURL("/"), "PIP_RETRIES=0"}
 		// pip asks the index every time, so what its cache saves is the download.
 		withdraw := func() { r.mirror.Handle("/"+name, http.NotFoundHandler()) }
 		app := files{"requirements.txt": "greet==1.0\r\n", "app.py": "import os, greet; greet.main(); os.system('greet')"}
 		r.threeWays(withdraw, app, files{"vendor/" + name: greet}, "hello\nhello")
+
+		// The lock file picks the tool. The stack may have a Poetry of its own, which this app would not satisfy.
+		if _, err := exec.LookPath("poetry"); err != nil {
+			r.wantOutput(r.mustStage(r.request(files{"pyproject.toml": "", "poetry.lock": ""})), "1")
+		}
 	})
 }
 

@@ -151,6 +151,7 @@ func (r *rig) wantOutput(built result, want string) {
 // wantNothingLeft looks for containers, turns in the queue, and files that are still open.
 func (r *rig) wantNothingLeft() {
 	r.t.Helper()
+	r.clearing.Wait()
 	testbed.AwaitFootprint(r.t, r.dataDir, r.footprint)
 	descriptors, _ := filepath.Glob("/proc/self/fd/*")
 	for _, descriptor := range descriptors {

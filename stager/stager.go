@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"sync"
 	"time"
 
 	"dea/internal/container"
@@ -49,6 +50,8 @@ type Stager struct {
 	cfg   Config
 	turns chan struct{}
 	logs  logShelf
+
+	clearing sync.WaitGroup
 }
 
 // New empties cfg.Dir.
@@ -66,8 +69,11 @@ func New(cfg Config) (*Stager, error) {
 	return &Stager{cfg: cfg, turns: make(chan struct{}, cfg.Concurrency), logs: logShelf{dir: cfg.Dir}}, nil
 }
 
-// Close deletes the logs. Call it after every Stage has returned.
-func (s *Stager) Close() { s.logs.clear() }
+// Close waits for the last containers to go, and deletes the logs. Call it after every Stage has returned.
+func (s *Stager) Close() {
+	s.clearing.Wait()
+	s.logs.clear()
+}
 
 // Limits is what a request's container will be given, for the caller to reserve.
 func (s *Stager) Limits(request protocol.StagingRequest) protocol.Limits {
@@ -104,7 +110,7 @@ type Result struct {
 	Droplet *droplet.Droplet
 }
 
-// Stage builds a valid request, and returns once its container is gone. Ending ctx stops it at any step.
+// Stage builds a valid request, and returns once none of its processes is left. Ending ctx stops it at any step.
 // It calls started as soon as the log can be read, before any wait in the queue, unless the request is refused.
 func (s *Stager) Stage(ctx context.Context, request protocol.StagingRequest, started func()) Result {
 	reply := protocol.StagingReply{TaskID: request.TaskID, App: request.App}
@@ -127,6 +133,12 @@ func (s *Stager) Stage(ctx context.Context, request protocol.StagingRequest, sta
 	} else {
 		logger.Info("staged", "sha1", t.droplet.SHA1, "took", pipeline)
 		t.fill(&reply)
+		// Freeing a well-filled disk takes a good part of a second, which the push need not wait for.
+		s.clearing.Go(func() {
+			if err := t.clearUp(context.WithoutCancel(ctx)); err != nil {
+				logger.Error("staging container not destroyed", "error", err)
+			}
+		})
 	}
 	tail, size := s.logs.finish(t.log)
 	reply.Log, reply.LogSize = &tail, size

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"sync"
 
 	"dea/internal/archive"
 	"dea/internal/container"
@@ -44,9 +43,7 @@ type task struct {
 	limits  protocol.Limits
 	log     *taskLog
 
-	endTurn   func()
 	box       *container.Container
-	destroy   func() error
 	home, tmp workspace
 	appRoot   *os.Root
 	hadCache  bool
@@ -100,14 +97,11 @@ func (t *task) pipeline() *promise.Promise {
 		promise.Parallel(
 			promise.New("upload droplet", t.uploadDroplet),
 			promise.New("upload cache", t.uploadCache),
-			promise.New("destroy container", t.destroyContainer),
 		),
-		promise.New("leave queue", t.leaveQueue),
 	)
 }
 
 func (t *task) awaitTurn(ctx context.Context) error {
-	t.endTurn = sync.OnceFunc(func() { <-t.turns })
 	select {
 	case t.turns <- struct{}{}:
 		return nil
@@ -123,7 +117,7 @@ func (t *task) awaitTurn(ctx context.Context) error {
 }
 
 func (t *task) leaveQueue(context.Context) error {
-	t.endTurn()
+	<-t.turns
 	return nil
 }
 
@@ -140,23 +134,21 @@ func (t *task) createContainer(ctx context.Context) (err error) {
 		},
 		Egress: slices.Concat(t.cfg.Egress, t.request.Egress),
 	})
-	t.destroy = sync.OnceValue(func() error {
-		for _, root := range []*os.Root{t.appRoot, t.tmp.root} {
-			if root != nil {
-				root.Close()
-			}
-		}
-		return t.box.Destroy()
-	})
 	return err
 }
 
-// destroyContainer fails no build: the droplet is as good either way.
 func (t *task) destroyContainer(context.Context) error {
-	if err := t.destroy(); err != nil {
-		t.cfg.Logger.Error("staging container not destroyed", "task", t.request.TaskID, "error", err)
+	for _, root := range []*os.Root{t.appRoot, t.tmp.root} {
+		if root != nil {
+			root.Close()
+		}
 	}
-	return nil
+	return t.box.Destroy()
+}
+
+// clearUp follows a pipeline that succeeded; one that fails undoes itself.
+func (t *task) clearUp(ctx context.Context) error {
+	return errors.Join(t.destroyContainer(ctx), t.leaveQueue(ctx))
 }
 
 func (t *task) layOut(context.Context) error {
