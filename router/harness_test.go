@@ -46,7 +46,7 @@ func startRigOn(t testing.TB, natsURL string, adjust ...func(*Config)) *rig {
 	r := &rig{t: t, bus: testbed.Connect(t, natsURL), logs: new(lockedBuffer), ended: make(chan struct{})}
 	cfg := Defaults()
 	cfg.HTTP, cfg.Log = "127.0.0.1:0", slog.New(slog.NewTextHandler(r.logs, nil))
-	cfg.HeaderTimeout = testbed.Patience
+	cfg.HeaderTimeout = time.Hour
 	var err error
 	cfg.Bus, err = bus.Connect([]string{natsURL}, "router", cfg.Log)
 	testbed.Must(t, err)
@@ -143,6 +143,10 @@ func fetch(client *http.Client, method, url string, body io.Reader, headers ...s
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Add(headers[i], headers[i+1])
 	}
+	return send(client, request)
+}
+
+func send(client *http.Client, request *http.Request) (answer, error) {
 	response, err := client.Do(request)
 	if err != nil {
 		return answer{}, err

@@ -69,7 +69,7 @@ func (rt *Router) answeredItself(w http.ResponseWriter, r *http.Request) bool {
 		rt.serveHealth(w, r)
 		return true
 	}
-	return false
+	return rt.certs != nil && rt.certs.ServeChallenge(w, r, hostName(r.Host))
 }
 
 // containPanic logs a bug, which net/http would do where nobody looks, and answers if it still can.

@@ -7,6 +7,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -87,7 +88,16 @@ func New(cfg Config) (_ *Router, err error) {
 }
 
 func (rt *Router) certsConfig() certs.Config {
-	return certs.Config{CertFiles: rt.cfg.CertFiles, KeyFiles: rt.cfg.KeyFiles, Domain: rt.cfg.Domain, Log: rt.log}
+	cfg := rt.cfg
+	config := certs.Config{CertFiles: cfg.CertFiles, KeyFiles: cfg.KeyFiles, Domain: cfg.Domain, Log: rt.log}
+	if cfg.ACMEEmail != "" {
+		config.ACME = &certs.ACME{
+			Email: cfg.ACMEEmail, Directory: cfg.ACMEDirectory, RootsFile: cfg.ACMERoots,
+			Store: cmp.Or(cfg.Store, cfg.Bus).Conn, IsRegistered: rt.table.HasHost,
+			HTTP: rt.HTTPAddr(), HTTPS: rt.HTTPSAddr(), HandshakeTimeout: cfg.HeaderTimeout,
+		}
+	}
+	return config
 }
 
 // HTTPAddr is the bound address, or nil.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/textproto"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,7 +26,8 @@ const (
 
 var errInvalidStatus = errors.New("invalid status code")
 
-// readBlock appends lines, up to and with the first empty one. It ends each with CRLF, as fasthttp needs.
+// readBlock appends lines, up to and with the first empty one. It joins folded lines, and ends each line with CRLF,
+// as fasthttp needs.
 func readBlock(reader *bufio.Reader, block []byte) ([]byte, error) {
 	for start := 0; ; {
 		part, err := reader.ReadSlice('\n')
@@ -45,6 +48,9 @@ func readBlock(reader *bufio.Reader, block []byte) ([]byte, error) {
 		if len(block)-start == len("\r\n") {
 			return block, nil
 		}
+		if start > 0 && (block[start] == ' ' || block[start] == '\t') {
+			block = slices.Delete(block, start-len("\r\n"), start)
+		}
 		start = len(block)
 	}
 }
@@ -61,62 +67,61 @@ type responseHead struct {
 	parser fasthttp.ResponseHeader
 	source bytes.Reader
 	reader *bufio.Reader
-	ends   []int
 }
 
-// parse adds the end-to-end fields of a head to header. It overwrites block.
+// parse adds the end-to-end fields of a head to header. fasthttp decides whether the head is valid, and how the body
+// is framed.
 func (h *responseHead) parse(block []byte, header http.Header) error {
 	if h.reader == nil || h.reader.Size() < len(block) {
 		h.reader = bufio.NewReaderSize(nil, max(len(block), 2048))
 	}
 	h.source.Reset(block)
 	h.reader.Reset(&h.source)
-	h.parser.SetNoDefaultContentType(true)
+	h.parser.DisableNormalizing()
 	// fasthttp's errors quote the response, which may hold secrets.
 	if h.parser.Read(h.reader) != nil {
 		return errors.New("malformed response head")
 	}
-	// The parser reports status 000 as 200, so the first digit is looked at here.
-	_, code, _ := bytes.Cut(block, []byte(" "))
-	if code = bytes.TrimLeft(code, " "); code[0] == '0' {
+	statusLine, fields, _ := strings.Cut(string(block), "\r\n")
+	// The parser reports status 000 as 200.
+	if _, code, _ := strings.Cut(statusLine, " "); strings.HasPrefix(strings.TrimLeft(code, " "), "0") {
 		return errInvalidStatus
 	}
 	h.status, h.length, h.closes = h.parser.StatusCode(), int64(h.parser.ContentLength()), h.parser.ConnectionClose()
 	h.upgrade, h.keepAlive = "", 0
+	h.copyFields(fields, header)
+	return nil
+}
 
-	// All names and values share one string, and all lists one array.
-	text, ends := block[:0], h.ends[:0]
-	for name, value := range h.parser.All() {
-		text = append(text, name...)
-		ends = append(ends, len(text))
-		text = append(text, value...)
-		ends = append(ends, len(text))
-	}
-	h.ends = ends
-	all, lists, start := string(text), make([]string, len(ends)/2), 0
-	needsCleaning := false
-	for i := range lists {
-		name, value := all[start:ends[2*i]], all[ends[2*i]:ends[2*i+1]]
-		start = ends[2*i+1]
+// copyFields takes the lines as they came, since the parser keeps only the last of some repeated fields, such as
+// Content-Encoding. All names and values share one string, and all lists one array.
+func (h *responseHead) copyFields(lines string, header http.Header) {
+	lists, namesOthers := make([]string, 0, strings.Count(lines, "\n")), false
+	for {
+		var line string
+		if line, lines, _ = strings.Cut(lines, "\n"); len(line) <= len("\r") {
+			break
+		}
+		name, value, _ := strings.Cut(line, ":")
+		name, value = textproto.CanonicalMIMEHeaderKey(textproto.TrimString(name)), textproto.TrimString(value)
 		switch {
 		case name == "Connection" && !strings.EqualFold(value, "keep-alive") && value != "close":
-			needsCleaning = true
+			namesOthers = true
 		case name == "Trailer" && h.length == chunked:
-		case isHopByHop(name):
+		case isHopByHop(name), name == "Content-Length" && h.length < 0:
 			h.note(name, value)
 			continue
 		}
 		if earlier, ok := header[name]; ok {
 			header[name] = append(earlier, value)
 		} else {
-			lists[i] = value
-			header[name] = lists[i : i+1 : i+1]
+			lists = append(lists, value)
+			header[name] = slices.Clip(lists[len(lists)-1:])
 		}
 	}
-	if needsCleaning {
+	if namesOthers {
 		removeHopByHop(header)
 	}
-	return nil
 }
 
 func (h *responseHead) note(name, value string) {

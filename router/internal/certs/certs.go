@@ -12,28 +12,36 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
-const reloadInterval = time.Second
+const (
+	reloadInterval    = time.Second
+	challengeProtocol = "acme-tls/1"
+)
 
 // Config says where certificates come from.
 type Config struct {
 	CertFiles, KeyFiles []string
-	Domain              string // of the self-signed certificate that stands in when there is no other source
+	Domain              string // of the self-signed certificate that stands in when there are no files
+	ACME                *ACME  // nil if off
 	Log                 *slog.Logger
 }
 
 // Store holds the certificates.
 type Store struct {
-	log      *slog.Logger
-	pairs    []*pair
-	byName   atomic.Pointer[map[string][]*tls.Certificate]
-	fallback atomic.Pointer[tls.Certificate] // for a name that nothing covers
+	log        *slog.Logger
+	pairs      []*pair
+	authority  *authority // nil without ACME
+	failureLog rate.Sometimes
+	byName     atomic.Pointer[map[string][]*tls.Certificate]
+	fallback   atomic.Pointer[tls.Certificate] // for a name that nothing covers
 }
 
 // Open reads the operator's certificates.
 func Open(cfg Config) (*Store, error) {
-	s := &Store{log: cfg.Log}
+	s := &Store{log: cfg.Log, failureLog: rate.Sometimes{Interval: time.Second}}
 	for i, certFile := range cfg.CertFiles {
 		p := &pair{certFile: certFile, keyFile: cfg.KeyFiles[i]}
 		if _, err := p.load(); err != nil {
@@ -48,17 +56,32 @@ func Open(cfg Config) (*Store, error) {
 			return nil, err
 		}
 		s.fallback.Store(cert)
+	}
+	if cfg.ACME != nil {
+		var err error
+		if s.authority, err = newAuthority(*cfg.ACME, cfg.Log); err != nil {
+			return nil, err
+		}
+	} else if len(s.pairs) == 0 {
 		s.log.Warn("HTTPS has only a self-signed certificate, which clients will not trust; give --tls-cert and --tls-key, or --acme-email")
 	}
 	return s, nil
 }
 
 // Close stops the work on ACME's certificates.
-func (s *Store) Close() {}
+func (s *Store) Close() {
+	if s.authority != nil {
+		s.authority.cache.Stop()
+	}
+}
 
 // TLSConfig is for the listener.
 func (s *Store) TLSConfig() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}, GetCertificate: s.choose}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}, GetCertificate: s.choose}
+	if s.authority != nil {
+		config.NextProtos = append(config.NextProtos, challengeProtocol)
+	}
+	return config
 }
 
 // Run reloads certificates until ctx ends. A pair of files that does not load leaves the former one in use.
@@ -106,6 +129,15 @@ func (s *Store) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if hello.SupportsCertificate(cert) == nil {
 				return cert, nil
 			}
+		}
+	}
+	if s.authority != nil && name != "" {
+		cert, err := s.authority.certificate(hello)
+		if err == nil {
+			return cert, nil
+		}
+		if s.authority.IsRegistered(name) {
+			s.failureLog.Do(func() { s.log.Warn("no certificate from ACME", "host", name, "error", err) })
 		}
 	}
 	return s.fallback.Load(), nil
