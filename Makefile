@@ -2,7 +2,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-.PHONY: build run test lint bench
+.PHONY: build run test test-vm lint bench
 
 build:
 	@scripts/setup build
@@ -16,6 +16,11 @@ run: build
 test: build
 	@scripts/setup test
 	go test -race -count=1 -timeout 18m -exec '$(AS_ROOT)' ./...
+
+test-vm:
+	@scripts/setup build
+	@scripts/setup vm
+	scripts/test-vm
 
 lint:
 	@scripts/setup build

@@ -19,6 +19,8 @@ type cgroup map[string]string
 // initThreads is room for dea-init above the app's own limit on processes.
 const initThreads = 16
 
+const maxCPUWeight = 10_000
+
 // CgroupVersion is 1 or 2.
 func CgroupVersion() int {
 	if cgroups.IsCgroup2UnifiedMode() {
@@ -46,7 +48,8 @@ func (g cgroup) limit(limits Limits) error {
 			{"", "memory.max", memory, false},
 			{"", "memory.swap.max", 0, true},
 			{"", "pids.max", pids, false},
-			{"", "cpu.weight", cgroups.ConvertCPUSharesToCgroupV2Value(shares), false},
+			// Containers compete only with each other, and the usual conversion would bend their proportions.
+			{"", "cpu.weight", min(shares, maxCPUWeight), false},
 		}
 	}
 	for _, s := range settings {

@@ -48,26 +48,53 @@ func openCgroupTree(in *install.Install) (cgroupTree, error) {
 // agentLeaf is where the processes of a delegated group move, since a v2 group with children can hold none.
 const agentLeaf = "agent"
 
-// delegatedGroup is the v2 group that systemd gave us, or "" if it gave none.
+// delegatedGroup is the v2 group that we were given, made ready for children, or "" if there is none.
 func delegatedGroup() (string, error) {
 	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
 	if err != nil {
 		return "", err
 	}
 	group := strings.TrimSuffix(own[""], "/"+agentLeaf)
-	dir := filepath.Join(fs2.UnifiedMountpoint, group)
-	if _, err := unix.Getxattr(dir, "trusted.delegate", nil); err != nil {
-		return "", nil
+	if dir := filepath.Join(fs2.UnifiedMountpoint, group); isDelegated(dir) {
+		return group, vacate(dir)
 	}
+	return "", nil
+}
+
+// isDelegated knows systemd's mark, and the top of a cgroup namespace, as in Docker. The true top has no type.
+func isDelegated(dir string) bool {
+	if dir == fs2.UnifiedMountpoint {
+		return unix.Access(filepath.Join(dir, "cgroup.type"), unix.F_OK) == nil
+	}
+	_, err := unix.Getxattr(dir, "trusted.delegate", nil)
+	return err == nil
+}
+
+// vacate moves a group's processes to its leaf, again as long as they fork, and hands its controllers down.
+// libcontainer would pass over a failure to do so, and turn the group into one that can never limit memory.
+func vacate(dir string) error {
 	leaf := filepath.Join(dir, agentLeaf)
-	pids, err := cgroups.GetPids(dir)
-	err = errors.Join(err, os.MkdirAll(leaf, 0o755))
-	for _, pid := range pids {
-		if failure := cgroups.WriteCgroupProc(leaf, pid); !errors.Is(failure, unix.ESRCH) {
-			err = errors.Join(err, failure)
+	if err := os.MkdirAll(leaf, 0o755); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		pids, err := cgroups.GetPids(dir)
+		if err != nil {
+			return err
+		}
+		for _, pid := range pids {
+			if err := cgroups.WriteCgroupProc(leaf, pid); err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+		switch err := cgroups.WriteFile(dir, "cgroup.subtree_control", "+memory +pids +cpu"); {
+		case errors.Is(err, unix.ENOENT):
+			return fmt.Errorf("%s lacks the memory, pids or cpu controller: delegate all three, as systemd's Delegate=yes does", dir)
+		case !errors.Is(err, unix.EBUSY):
+			return err
 		}
 	}
-	return group, err
+	return fmt.Errorf("%s holds processes of another pid namespace: start dea in a group of its own", dir)
 }
 
 func (t cgroupTree) pathOf(name string) string { return filepath.Join(t.path, name) }
