@@ -29,7 +29,10 @@ func (s *supervisor) spawn(run *initproto.Run, stdio []int) (*process, error) {
 	if err := limitFDs(run.FDs); err != nil {
 		return nil, err
 	}
-	p := &process{ended: make(chan struct{})}
+	if run.Env == nil && s.app != nil {
+		run.Env = s.app.env
+	}
+	p := &process{env: run.Env, ended: make(chan struct{})}
 	if len(stdio) == 0 {
 		stdio = []int{0} // /dev/null
 		for _, log := range []*logFile{s.stdout, s.stderr} {

@@ -23,6 +23,7 @@ type supervisor struct {
 
 type process struct {
 	pid     int
+	env     []string
 	logging sync.WaitGroup
 	ended   chan struct{} // closed once exit is set
 	exit    initproto.Exit

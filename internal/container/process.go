@@ -15,7 +15,7 @@ import (
 type Process struct {
 	Args      []string // the first is looked up in Env's PATH
 	Otherwise []string // run instead, if Args cannot be
-	Env       []string
+	Env       []string // nil means the app's
 	Dir       string
 	Private   bool // umask 077, not 022
 	// With none of the three set, the output goes to the container's logs.

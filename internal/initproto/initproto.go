@@ -37,7 +37,7 @@ type Setup struct {
 type Run struct {
 	Args      []string `json:"args"`
 	Otherwise []string `json:"otherwise,omitempty"` // run instead, if Args cannot be
-	Env       []string `json:"env"`
+	Env       []string `json:"env"`                 // if null, the app's, which the agent then need not keep
 	Dir       string   `json:"dir"`
 	Umask     int      `json:"umask"`
 	FDs       int      `json:"fds"`

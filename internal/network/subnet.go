@@ -94,18 +94,6 @@ func ipNet(addr netip.Addr, bits int) *net.IPNet {
 	return &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, 32)}
 }
 
-// FindLocalIP is the address that the host would use on its default route, or loopback if it has none.
-// It reads the routing table and sends nothing.
-func FindLocalIP() netip.Addr {
-	routes, _ := netlink.RouteGet(net.IPv4(203, 0, 113, 1)) // any far address
-	for _, route := range routes {
-		if addr, ok := netip.AddrFromSlice(route.Src); ok {
-			return addr.Unmap()
-		}
-	}
-	return loopback
-}
-
 // CheckLocalIP makes sure that an address is one of the host's.
 func CheckLocalIP(addr netip.Addr) error {
 	if !addr.Is4() || addr.IsUnspecified() || tryBind(addr, 0) != nil {

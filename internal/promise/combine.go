@@ -49,3 +49,13 @@ func combine(steps []*Promise, work func(context.Context) error) *Promise {
 	p.children = steps
 	return p
 }
+
+// Tolerate reports a step's failure, and lets the pipeline go on unless that has been cancelled.
+func Tolerate(step *Promise, report func(error)) *Promise {
+	return combine([]*Promise{step}, func(ctx context.Context) error {
+		if err := step.settle(ctx); err != nil && ctx.Err() == nil {
+			report(err)
+		}
+		return context.Cause(ctx)
+	})
+}

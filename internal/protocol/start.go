@@ -74,6 +74,7 @@ type HealthCheck struct {
 const (
 	MaxVariableBytes    = 128<<10 - 1 // NAME=value; the kernel's limit counts the closing NUL
 	MaxEnvironmentBytes = 256 << 10
+	maxNameBytes        = 128 // of those that every heartbeat repeats
 	maxSizeMB           = 1 << 30
 	maxSeconds          = 1 << 30
 )
@@ -93,6 +94,8 @@ func (s Start) ValidateUnstaged() error {
 	switch {
 	case s.App == "" || s.Version == "" || s.Name == "":
 		return errors.New("droplet, version and name are required")
+	case max(len(s.App), len(s.Version), len(s.Partition)) > maxNameBytes:
+		return fmt.Errorf("droplet, version and cc_partition may have up to %d bytes each", maxNameBytes)
 	case s.Index == nil || *s.Index < 0:
 		return errors.New("index is required, and counts from 0")
 	case s.HealthCheckTimeout < 0 || s.HealthCheckTimeout > maxSeconds:

@@ -1,0 +1,95 @@
+package dea
+
+import (
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"dea/internal/bus"
+	"dea/internal/protocol"
+)
+
+// inboxSize is how many messages may wait. Past it NATS drops them, and says so in the log.
+const inboxSize = 1 << 14
+
+// inbox is all of the agent's subscriptions, in one queue.
+type inbox struct {
+	messages chan *nats.Msg
+	handlers map[*nats.Subscription]nats.MsgHandler
+	greeting string             // where routers answer our greeting
+	shared   *nats.Subscription // the queue group, whose messages another agent could take
+}
+
+func (a *Agent) subscribe() (*inbox, error) {
+	b := a.config.Bus
+	in := &inbox{messages: make(chan *nats.Msg, inboxSize), handlers: map[*nats.Subscription]nats.MsgHandler{}, greeting: b.NewInbox()}
+	// These subjects' bodies are unused, so they are not even parsed.
+	on := func(work func(reply string)) nats.MsgHandler { return func(m *nats.Msg) { work(m.Reply) } }
+	subjects := map[string]nats.MsgHandler{
+		protocol.SubjectStart(a.ID()):     bus.Handler(b, func(order protocol.Start, _ string) { a.start(order, nil) }),
+		protocol.SubjectStop:              bus.Handler(b, a.onStop),
+		protocol.SubjectUpdate:            bus.Handler(b, a.onUpdate),
+		protocol.SubjectFindDroplet:       bus.Handler(b, a.onFindDroplet),
+		protocol.SubjectDiscover:          bus.Handler(b, a.onDiscover),
+		protocol.SubjectRouterStart:       bus.Handler(b, a.announcer.onRouterStart),
+		in.greeting:                       bus.Handler(b, a.announcer.onRouterStart),
+		protocol.SubjectStatus:            on(a.onStatus),
+		protocol.SubjectDropletStatus:     on(a.onDropletStatus),
+		protocol.SubjectLocate:            on(func(string) { a.announcer.advertise(protocol.SubjectAdvertise) }),
+		protocol.SubjectStagingLocate:     on(func(string) { a.announcer.advertise(protocol.SubjectStagingAdvertise) }),
+		protocol.SubjectHealthManager:     on(func(string) { nudge(a.announcer.changed) }),
+		protocol.SubjectComponentDiscover: on(func(reply string) { b.Send(reply, a.status.component()) }),
+	}
+	var err error
+	add := func(subject, queue string, handler nats.MsgHandler) *nats.Subscription {
+		sub, failure := b.ChanQueueSubscribe(subject, queue, in.messages)
+		if err = errors.Join(err, failure); failure == nil {
+			in.handlers[sub] = handler
+		}
+		return sub
+	}
+	if a.config.Staging.Enabled {
+		subjects[protocol.SubjectStagingStart(a.ID())] = bus.Handler(b, a.onStage)
+		subjects[protocol.SubjectStagingStop] = bus.Handler(b, func(stop protocol.StagingStop, _ string) { a.stagings.stopApp(stop.App) })
+		in.shared = add(protocol.SubjectStaging, protocol.SubjectStaging, bus.Handler(b, a.onStage))
+	}
+	for subject, handler := range subjects {
+		add(subject, "", handler)
+	}
+	return in, err
+}
+
+// refuseWork leaves the shared stagings to other agents.
+func (in *inbox) refuseWork() {
+	if in.shared != nil {
+		_ = in.shared.Unsubscribe() // fails only on a closed connection
+	}
+}
+
+func (in *inbox) close() {
+	for sub := range in.handlers {
+		_ = sub.Unsubscribe()
+	}
+}
+
+func (a *Agent) onStop(stop protocol.Stop, _ string) {
+	const longestDrain = 3600
+	drain := time.Duration(min(stop.DrainSeconds, longestDrain)) * time.Second
+	if stop.WholeApp() {
+		a.stagings.stopApp(stop.App)
+	}
+	for _, in := range a.instances.matching(stop.Filter) {
+		if in.Record().State != protocol.Crashed {
+			in.Stop(protocol.ReasonStopped, drain)
+		} else if stop.States != nil {
+			in.Discard()
+		}
+	}
+}
+
+func (a *Agent) onUpdate(update protocol.Update, _ string) {
+	for _, in := range a.instances.matching(protocol.Filter{App: update.App, Version: update.OnlyVersion}) {
+		in.Update(update.URIs, update.Version)
+	}
+}
