@@ -9,9 +9,10 @@ build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/dea
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/ ./cmd/dea-init ./cmd/dea-static
 
+# UP passes flags to dea up, as in: make run UP="--http 127.0.0.1:9000"
 run: build
 	@scripts/setup run
-	@scripts/run
+	@scripts/run $(UP)
 
 test: build
 	@scripts/setup test
