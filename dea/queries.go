@@ -77,10 +77,11 @@ func discoverDelay(instancesOfApp, reservedMB, capacityMB int) time.Duration {
 	return time.Duration(min(250, 10*instancesOfApp+100*reservedMB/max(capacityMB, 1))) * time.Millisecond
 }
 
+// appCounts leaves out crashes, which would make a node look busier with an app than it is.
 func appCounts(records []*instance.Record) map[protocol.AppID]int {
 	counts := map[protocol.AppID]int{}
 	for _, record := range records {
-		if record.Live() {
+		if record.Live() || record.State == protocol.Stopping {
 			counts[record.App]++
 		}
 	}

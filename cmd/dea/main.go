@@ -22,6 +22,8 @@ func main() {
 	)
 
 	// Server commands.
+	root.AddCommand(upCommand())
+	root.AddCommand(agentCommand())
 	root.AddCommand(routerCommand())
 	root.AddCommand(controllerCommand())
 
