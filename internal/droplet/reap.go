@@ -8,10 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// syncAfter is when the kernel has written most of a layer unasked, so that a flush costs little.
-const syncAfter = time.Minute
+const (
+	keepUnused = time.Hour
+	syncAfter  = time.Minute // the kernel has written most of a layer by then, so a flush costs little
+)
 
-// Reap deletes droplets that nobody has held for Config.Keep, then the longest unused while the disk is under pressure,
+// Reap deletes droplets that nobody has held for an hour, then the longest unused while the disk is under pressure,
 // and flushes new ones to disk. It can take seconds, and delays no Acquire of a cached droplet. Call it now and then.
 func (s *Store) Reap() error {
 	err := s.emptyTrash()
@@ -58,7 +60,7 @@ func (s *Store) takeOldest(pressed bool) (oldest *layer) {
 			oldest = l
 		}
 	}
-	if oldest == nil || !pressed && time.Since(oldest.released) < s.config.Keep {
+	if oldest == nil || !pressed && time.Since(oldest.released) < keepUnused {
 		return nil
 	}
 	delete(s.layers, oldest.droplet.SHA1)

@@ -1,7 +1,6 @@
 package droplet
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha1"
@@ -21,13 +20,12 @@ import (
 	"dea/internal/transfer"
 )
 
-// Config is a Store's. Only Dir is required.
+// Config is a Store's.
 type Config struct {
 	Dir      string // the store's alone; only root may enter it
 	Transfer transfer.Client
-	Keep     time.Duration // how long an unused droplet stays; an hour
 
-	// The shares of the disk's blocks and inodes past which unused droplets go early; 0.8.
+	// The shares of the disk's blocks and inodes, from 0 to 1, past which unused droplets go early.
 	BlockThreshold, InodeThreshold float64
 }
 
@@ -64,8 +62,6 @@ var sha1Form = regexp.MustCompile(`^[0-9a-f]{40}$`)
 
 // Open creates the store's folder, or takes over the droplets in it. It deletes nothing; Reap does.
 func Open(config Config) (*Store, error) {
-	config.Keep = cmp.Or(config.Keep, time.Hour)
-	config.BlockThreshold, config.InodeThreshold = cmp.Or(config.BlockThreshold, 0.8), cmp.Or(config.InodeThreshold, 0.8)
 	s := &Store{config: config, layers: map[string]*layer{}, fetches: map[string]*fetch{}}
 	if err := s.load(); err != nil {
 		return nil, fmt.Errorf("open the droplet store: %w", err)

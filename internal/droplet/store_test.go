@@ -307,7 +307,7 @@ func TestPressureTakesTheOldestUntilItIsRelieved(t *testing.T) {
 			dir := t.TempDir()
 			testbed.Must(t, syscall.Mount("small", dir, "tmpfs", 0, limit))
 			t.Cleanup(func() { testbed.Must(t, syscall.Unmount(dir, 0)) })
-			s, err := Open(Config{Dir: dir})
+			s, err := Open(Config{Dir: dir, BlockThreshold: 0.8, InodeThreshold: 0.8})
 			testbed.Must(t, err)
 			big := strings.Repeat("x", 1<<20)
 			held, older, newer := acquire(t, s, files{"a": big}), acquire(t, s, files{"b": big}), acquire(t, s, files{"c": big})
@@ -321,7 +321,7 @@ func TestPressureTakesTheOldestUntilItIsRelieved(t *testing.T) {
 
 func TestADropletIsWholeWhileHeldUnderConstantReaping(t *testing.T) {
 	s := open(t, t.TempDir())
-	s.config.Keep = 1
+	s.config.BlockThreshold = 0
 	b := serve(t, files{"app/x": ""}, nil)
 	var users sync.WaitGroup
 	for range 4 {
