@@ -3,6 +3,7 @@ package router
 import (
 	"errors"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -53,10 +54,20 @@ func (rt *Router) serve(w http.ResponseWriter, r *http.Request) {
 	rt.setForwarded(&req)
 	refused := req.describe(rt.cfg.SessionCookies)
 	if refused == nil {
+		rt.yieldIfBusy()
 		refused = rt.forward(&req)
 	}
 	if refused != nil {
 		req.refuse(refused)
+	}
+	rt.yieldIfBusy()
+}
+
+// yieldIfBusy comes before a request or a short response is written. The other requests that are ready then get as
+// far, and all write in one burst: the peer is woken once and not for each, and each stage's code stays in the cache.
+func (rt *Router) yieldIfBusy() {
+	if rt.inFlight.Load() > rt.busyAbove {
+		runtime.Gosched()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
+	"github.com/segmentio/encoding/json"
 
 	"dea/internal/bus"
 	"dea/internal/protocol"
@@ -17,6 +18,8 @@ const (
 	// that came before it has been applied.
 	routerSubjects = "router.*"
 	pendingBytes   = 256 << 20
+	// The faster decoder has no limit on nesting.
+	maxQuickMessage = 16 << 10
 
 	pruneInterval = 250 * time.Millisecond
 	sweepInterval = 10 * time.Second
@@ -42,8 +45,8 @@ func subscribe(rt *Router) (*registry, error) {
 		PruneThreshold:   rt.cfg.StaleAfter.Truncate(time.Second).Seconds(),
 	}}
 	handlers := map[string]nats.MsgHandler{
-		protocol.SubjectRegister:    bus.Handler(b, func(m protocol.Registration, _ string) { rt.table.Register(&m) }),
-		protocol.SubjectUnregister:  bus.Handler(b, func(m protocol.Registration, _ string) { rt.table.Unregister(&m) }),
+		protocol.SubjectRegister:    registrationHandler(b, rt.table.Register),
+		protocol.SubjectUnregister:  registrationHandler(b, rt.table.Unregister),
 		protocol.SubjectExpect:      bus.Handler(b, func(m protocol.Expectation, _ string) { rt.table.Expect(&m) }),
 		protocol.SubjectForget:      bus.Handler(b, func(m protocol.Expectation, _ string) { rt.table.Forget(&m) }),
 		protocol.SubjectRouterGreet: func(m *nats.Msg) { b.Send(m.Reply, g.start) },
@@ -67,6 +70,23 @@ func subscribe(rt *Router) (*registry, error) {
 		return nil, fmt.Errorf("subscribe to %s: %w", routerSubjects, err)
 	}
 	return g, nil
+}
+
+// registrationHandler decodes with a faster library than package bus does, since every endpoint repeats its message
+// for ever. What that refuses goes to bus, which logs the cause. apply must not keep the message, its list or its map.
+func registrationHandler(b *bus.Bus, apply func(*protocol.Registration)) nats.MsgHandler {
+	standard := bus.Handler(b, func(m protocol.Registration, _ string) { apply(&m) })
+	var m protocol.Registration
+	return func(msg *nats.Msg) {
+		clear(m.Tags)
+		clear(m.URIs)
+		m = protocol.Registration{Tags: m.Tags, URIs: m.URIs[:0]}
+		if len(msg.Data) <= maxQuickMessage && json.Unmarshal(msg.Data, &m) == nil && m.Validate() == nil {
+			apply(&m)
+		} else {
+			standard(msg)
+		}
+	}
 }
 
 // ownIP is the address that the router listens on or, if that is every address, the one that NATS sees.

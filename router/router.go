@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,6 +44,7 @@ type Router struct {
 
 	failureLog rate.Sometimes // a dead app under load must not flood the log
 	warmUntil  time.Time
+	busyAbove  int64 // requests in flight
 	inFlight   atomic.Int64
 	draining   atomic.Bool
 	drain      chan struct{}
@@ -54,6 +56,7 @@ func New(cfg Config) (_ *Router, err error) {
 		return nil, err
 	}
 	rt := &Router{cfg: cfg, log: cfg.Log, table: table.New(cfg.StaleAfter), drain: make(chan struct{})}
+	rt.busyAbove = 4 * int64(runtime.GOMAXPROCS(0))
 	rt.metrics = newMetrics(rt)
 	rt.failureLog.Interval = 100 * time.Millisecond
 	defer func() {

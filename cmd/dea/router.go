@@ -137,6 +137,7 @@ func runRouter(cmd *cobra.Command, cfg router.Config) error {
 	if err != nil {
 		return err
 	}
+	router.PaceCollector()
 	drain := make(chan os.Signal, 1)
 	signal.Notify(drain, syscall.SIGUSR1)
 	go func() {
