@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,18 +63,17 @@ func (s *session) probe(ctx context.Context, app api.App, in api.Instance) error
 	}
 	request.URL.Host = router.Host
 	request.Header.Set("User-Agent", "dea")
+	var refused error
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		response, err := s.HTTP.Transport.RoundTrip(request) // follows no redirect
+		response, err := s.HTTP.Transport.RoundTrip(request) // follows no redirect, and fails once ctx has ended
 		if err != nil {
-			return err
+			return cmp.Or(refused, err)
 		}
 		response.Body.Close()
 		if response.Header.Get(routerError) == "" {
 			return nil
 		}
-		if deadline, _ := ctx.Deadline(); time.Until(deadline) < time.Second {
-			return fmt.Errorf("%w (%s, %s)", errNoAnswer, response.Status, response.Header.Get(routerError))
-		}
+		refused = fmt.Errorf("%w (%s, %s)", errNoAnswer, response.Status, response.Header.Get(routerError))
 		time.Sleep(pause)
 	}
 }

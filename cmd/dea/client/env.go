@@ -61,8 +61,7 @@ func envSetCommand() *cobra.Command {
 			if err := protocol.ValidateEnv(pairs); err != nil {
 				return err
 			}
-			app, err := s.ChangeEnv(ctx, args[0], api.EnvChange{Set: set}, s.progress.watch)
-			return s.changed(ctx, app, err)
+			return s.changed(s.ChangeEnv(ctx, args[0], api.EnvChange{Set: set}, s.progress.watch))
 		}),
 	}
 	cmd.Flags().BoolVar(&fromStdin, "stdin", false, "read the value of one NAME from standard input, less a final line end")
@@ -105,8 +104,7 @@ func envUnsetCommand() *cobra.Command {
 			if slices.ContainsFunc(args[1:], func(name string) bool { return strings.Contains(name, "=") }) {
 				return cli.Usagef("unset takes names, with no =VALUE")
 			}
-			app, err := s.ChangeEnv(ctx, args[0], api.EnvChange{Unset: args[1:]}, s.progress.watch)
-			return s.changed(ctx, app, err)
+			return s.changed(s.ChangeEnv(ctx, args[0], api.EnvChange{Unset: args[1:]}, s.progress.watch))
 		}),
 	}
 }

@@ -13,23 +13,15 @@ import (
 	"dea/internal/cli"
 )
 
-// changed reports how a change left an app, once its URL shows it.
-func (s *session) changed(ctx context.Context, app api.App, err error) error {
+// changed takes the result of a change, and reports how that left the app.
+func (s *session) changed(app api.App, err error) error {
 	if err != nil {
 		return err
-	}
-	if err := s.awaitAnswer(ctx, app); err != nil {
-		return err
-	}
-	for _, in := range app.Instances {
-		if in.Reason != "" {
-			s.progress.warn(fmt.Sprintf("%s.%d is not running: %s", in.Process, in.Index, in.Reason))
-		}
 	}
 	if counts := processCounts(app); app.State != api.AppStopped && counts != "" {
 		s.progress.sayf("%s is %s: release %d, %s", app.Name, app.State, app.Release, counts)
 	} else {
-		s.progress.sayf("%s is %s, with no instances", app.Name, app.State)
+		s.progress.sayf("%s is %s", app.Name, app.State)
 	}
 	return nil
 }
@@ -41,8 +33,7 @@ func stateCommand(name, summary string, change func(*api.Client, context.Context
 		Example: "  dea " + name + " shop",
 		Args:    takes("APP"),
 		RunE: connected(func(ctx context.Context, s *session, args []string) error {
-			app, err := change(s.Client, ctx, args[0], s.progress.watch)
-			return s.changed(ctx, app, err)
+			return s.changed(change(s.Client, ctx, args[0], s.progress.watch))
 		}),
 	}
 }
@@ -76,8 +67,7 @@ func scaleCommand() *cobra.Command {
 				}
 				return s.print(func(p *page) { showProcesses(p, app) })
 			}
-			app, err := s.Scale(ctx, args[0], scale, s.progress.watch)
-			return s.changed(ctx, app, err)
+			return s.changed(s.Scale(ctx, args[0], scale, s.progress.watch))
 		}),
 	}
 	addScaleFlags(cmd.Flags(), &scale.Instances, &scale.MemoryMB, &scale.DiskMB)
@@ -99,8 +89,7 @@ func rollbackCommand() *cobra.Command {
 					return cli.Usagef("%q is not a release's number; dea releases %s lists them", args[1], args[0])
 				}
 			}
-			app, err := s.Rollback(ctx, args[0], to, s.progress.watch)
-			return s.changed(ctx, app, err)
+			return s.changed(s.Rollback(ctx, args[0], to, s.progress.watch))
 		}),
 	}
 }

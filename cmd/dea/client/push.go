@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -72,8 +73,11 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 	}
 
 	pushed, err := s.Push(ctx, app.Name, push, s.progress.upload, s.progress.watch)
-	if err := s.changed(ctx, pushed, err); err != nil {
-		return err
+	if err == nil {
+		err = s.awaitAnswer(ctx, pushed)
+	}
+	if err := s.changed(pushed, err); err != nil {
+		return explainNoRoute(err, push)
 	}
 	for _, url := range pushed.URLs {
 		if _, err := fmt.Fprintln(s.out, url); err != nil {
@@ -81,6 +85,14 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 		}
 	}
 	return nil
+}
+
+// explainNoRoute is for the commonest mistake with a worker, which Cloud Foundry's rules oblige us to allow.
+func explainNoRoute(err error, push api.Push) error {
+	if push.NoRoute && push.Processes[api.ProcessWeb].HealthCheck == nil && strings.Contains(err.Error(), "health check") {
+		return fmt.Errorf("%w; an app with no route still has the port check, so push a worker with -u process", err)
+	}
+	return err
 }
 
 func describeFiles(files []api.File) string {

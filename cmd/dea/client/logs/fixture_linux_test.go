@@ -132,7 +132,7 @@ func (f *fixture) report(app *api.App) {
 func running(id string) api.Instance { return api.Instance{ID: id, Process: "web", State: "RUNNING"} }
 
 func crash(id string) api.Instance {
-	return api.Instance{ID: id, Process: "web", State: "CRASHED", ExitDescription: "out of memory"}
+	return api.Instance{ID: id, Process: "web", State: "CRASHED"}
 }
 
 func (f *fixture) list(instances ...api.Instance) { f.report(&api.App{Instances: instances}) }

@@ -11,26 +11,22 @@ import (
 
 	"dea/cmd/dea/client/signed"
 	"dea/internal/api"
+	"dea/internal/protocol"
 )
 
 // follower starts reading each instance that the controller reports, and reads it to its end.
 type follower struct {
 	*Reader
 	readers sync.WaitGroup
-
-	state sync.Mutex
-	// known keeps every instance's cursors, since one may be listed again when its node or the controller comes back.
-	known map[string]*followed
+	// known keeps every stream's cursor, since an instance may be listed again when its node or the controller is back.
+	known map[string][]*followed
 }
 
-// followed is an instance, what the controller last said of it, and what has been done about that.
+// followed is a stream, between the goroutine that watches the app and the one that reads it.
 type followed struct {
-	*instance
-	last     api.Instance
-	live     atomic.Bool // it is listed, and has not crashed
-	reading  bool
-	complete bool // the node has said that there is no more
-	reported bool // its crash is printed
+	*stream
+	listed atomic.Bool
+	taken  atomic.Bool // it has a reader, or has been read to its end
 }
 
 // Follow prints the end of every log and then all that is added, also by instances that start later. It outlasts the
@@ -78,70 +74,47 @@ func (f *follower) begin(ctx context.Context, app api.App) {
 	if len(instances) == 0 {
 		f.notef("%s is %s; waiting for an instance", app.Name, app.State)
 	}
-	f.known = map[string]*followed{}
-	f.eachRecent(ctx, instances, func(in *instance, err error) {
-		done := crashed(in.Instance) && err == nil
-		f.known[in.ID] = &followed{instance: in, complete: done, reported: done}
-		if done {
-			f.finish(in, in.Instance)
+	f.known = map[string][]*followed{}
+	f.eachRecent(ctx, instances, func(in *instance, _ error) {
+		if in.State == string(protocol.Crashed) {
+			in.flush()
 		}
+		f.add(in) // a stream that could not be read is followed from its start
 	})
 }
 
-func (f *follower) update(ctx context.Context, listed []api.Instance) {
-	f.state.Lock()
-	defer f.state.Unlock()
-	live := map[string]bool{}
-	for _, in := range listed {
-		if f.known[in.ID] == nil {
-			f.known[in.ID] = &followed{instance: f.open(in)}
-		}
-		f.known[in.ID].last, live[in.ID] = in, !crashed(in)
-	}
-	for id, in := range f.known {
-		in.live.Store(live[id])
-	}
-	for _, listed := range listed {
-		if in := f.known[listed.ID]; !in.reading && !in.complete {
-			in.reading = true
-			f.readers.Go(func() { f.read(ctx, in) })
-		} else {
-			f.reportCrash(in)
-		}
-	}
-}
-
-// reportCrash waits for both the last line and the controller's word, which come in either order.
-func (f *follower) reportCrash(in *followed) {
-	if !in.reading && !in.reported {
-		in.reported = crashed(in.last)
-		f.finish(in.instance, in.last)
-	}
-}
-
-func (f *follower) read(ctx context.Context, in *followed) {
-	var streams sync.WaitGroup
-	var givenUp atomic.Bool
+func (f *follower) add(in *instance) {
 	for _, s := range in.streams {
-		streams.Go(func() {
-			if !f.follow(ctx, in, s) {
-				givenUp.Store(true)
-			}
-		})
+		f.known[in.ID] = append(f.known[in.ID], &followed{stream: s})
 	}
-	streams.Wait()
-	f.state.Lock()
-	defer f.state.Unlock()
-	in.reading, in.complete = false, !givenUp.Load() || crashed(in.last)
-	f.reportCrash(in)
+}
+
+func (f *follower) update(ctx context.Context, instances []api.Instance) {
+	listed := map[string]bool{}
+	for _, in := range instances {
+		if listed[in.ID] = true; f.known[in.ID] == nil {
+			f.add(f.open(in))
+		}
+	}
+	for id, streams := range f.known {
+		for _, s := range streams {
+			if s.listed.Store(listed[id]); listed[id] && !s.taken.Swap(true) {
+				f.readers.Go(func() {
+					ended := f.follow(ctx, s)
+					s.lines.Flush()
+					s.taken.Store(ended)
+				})
+			}
+		}
+	}
 }
 
 // follow says whether the node confirmed the stream's end.
-func (f *follower) follow(ctx context.Context, in *followed, s *stream) bool {
+func (f *follower) follow(ctx context.Context, s *followed) bool {
 	var retry backoff
 	drained, complained := false, false
 	for ctx.Err() == nil {
-		over := !in.live.Load()
+		over := !s.listed.Load()
 		err := s.tail(ctx, func() { drained, complained, retry = false, false, backoff{} })
 		switch {
 		case errors.Is(err, errEnded):
@@ -157,7 +130,7 @@ func (f *follower) follow(ctx context.Context, in *followed, s *stream) bool {
 			return false
 		case retry.exhausted() && !complained:
 			complained = true
-			f.notef("Cannot read the %s of %s, and will keep trying: %v", s.name, label(in.Instance), err)
+			f.notef("Cannot read the %s of %s, and will keep trying: %v", s.name, s.label, err)
 		}
 		retry.wait(ctx)
 	}

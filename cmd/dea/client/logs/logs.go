@@ -16,7 +16,6 @@ import (
 
 	"dea/cmd/dea/client/plain"
 	"dea/internal/api"
-	"dea/internal/protocol"
 )
 
 // Reader reads one app's logs.
@@ -50,8 +49,6 @@ func readable(app api.App) []api.Instance {
 	return slices.DeleteFunc(slices.Concat(app.Crashes, app.Instances), func(in api.Instance) bool { return in.ID == "" })
 }
 
-func crashed(in api.Instance) bool { return in.State == string(protocol.Crashed) }
-
 func label(in api.Instance) string {
 	return plain.Line(fmt.Sprintf("%s.%d %.8s", in.Process, in.Index, in.ID))
 }
@@ -72,13 +69,10 @@ func (r *Reader) print(in api.Instance, source string, lines ...string) {
 	}
 }
 
-// finish prints the lines that have no end, and why the instance ended if it was last seen crashed.
-func (r *Reader) finish(in *instance, last api.Instance) {
+// flush prints the lines that have no end.
+func (in *instance) flush() {
 	for _, s := range in.streams {
 		s.lines.Flush()
-	}
-	if crashed(last) {
-		r.print(last, platform, plain.Line("ended: "+last.ExitDescription))
 	}
 }
 
@@ -102,7 +96,7 @@ func (r *Reader) Recent(ctx context.Context) error {
 	}
 	var failures []error
 	r.eachRecent(ctx, instances, func(in *instance, err error) {
-		r.finish(in, in.Instance)
+		in.flush()
 		if err != nil {
 			failures = append(failures, fmt.Errorf("read the logs of %s: %w", label(in.Instance), err))
 		}

@@ -23,7 +23,6 @@ func TestRecentShowsEveryInstanceAndStream(t *testing.T) {
 	want := `web.0 old stdout | red
 web.0 old stdout | \x1b]0;title\a\rweb.0 old dea    | forged
 web.0 old stderr | no line end
-web.0 old dea    | ended: out of memory
 web.0 new stdout | up
 `
 	if got := f.printed.String(); got != want {
@@ -123,7 +122,7 @@ func TestFollowCrossesCrashesAndRollouts(t *testing.T) {
 	endSecond := f.create("second")
 	f.write("second", "stdout", "boot\n")
 	f.report(&api.App{Instances: []api.Instance{running("second"), running("missed")}, Crashes: []api.Instance{crash("first")}})
-	f.await("first", platform, "ended: out of memory")
+	f.await("first", "stderr", "boot", "dying")
 	f.await("second", "stdout", "boot")
 
 	f.report(nil)
@@ -133,7 +132,7 @@ func TestFollowCrossesCrashesAndRollouts(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	f.await("first", "stderr", "boot", "dying")
-	f.await("first", platform, "ended: out of memory")
+	f.await("first", platform)
 	f.await("second", "stdout", "boot", "goodbye")
 	f.await("second", platform)
 	if marks := f.lines("missed", platform); len(marks) != 2 || !strings.Contains(marks[0], "gone before it could be read") {

@@ -25,6 +25,7 @@ const (
 // stream is one log of one instance, and how far it has been read.
 type stream struct {
 	name   string
+	label  string // of its instance
 	file   signed.File
 	lines  plain.Lines
 	mark   func(text string)
@@ -48,6 +49,7 @@ type excerpt struct {
 func (r *Reader) newStream(in api.Instance, name string) *stream {
 	return &stream{
 		name:  name,
+		label: label(in),
 		file:  signed.File{Client: r.Client, App: r.App, Instance: in.ID, Path: "logs/" + name + ".log"},
 		lines: plain.Lines{Emit: func(lines []string) { r.print(in, name, lines...) }},
 		mark:  func(text string) { r.print(in, platform, text) },
