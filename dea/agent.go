@@ -38,7 +38,6 @@ type Config struct {
 	config.Config
 	Install  *install.Install
 	ToolsDir string           // where dea-init is installed
-	Routers  []netip.AddrPort // on this host, and open to apps
 	Closed   []netip.AddrPort // the platform's other listeners, which no egress rule opens
 	Bus      *bus.Bus
 	Log      *slog.Logger
@@ -194,7 +193,7 @@ func (a *Agent) openContainers() (err error) {
 	}
 	runtime, adopted, err := container.Open(container.Config{
 		Install: a.config.Install, Stacks: a.node.Stacks, ToolsDir: a.config.ToolsDir, BindMounts: binds, Log: a.config.Log,
-		Network:    network.Config{LocalIP: a.config.LocalIP, Routers: a.config.Routers, Closed: closed},
+		Network:    network.Config{LocalIP: a.config.LocalIP, Closed: closed},
 		PoolSize:   a.config.PoolSize,
 		PoolLimits: a.node.ContainerLimits(protocol.Limits{MemoryMB: usualMemoryMB, DiskMB: usualDiskMB}),
 	}, handles)

@@ -37,7 +37,7 @@ func (n *announcer) greet(inbox string) {
 	n.config.Bus.SetReconnectHandler(func(*nats.Conn) {
 		nudge(n.changed)
 		nudge(n.freed)
-		n.onRouterStart(protocol.RouterStart{}, "")
+		n.registerSoon(0)
 	})
 	n.registerAll()
 	if err := n.config.Bus.Ask(protocol.SubjectRouterGreet, inbox, protocol.Empty{}); err != nil {
@@ -153,11 +153,12 @@ func (n *announcer) finish() {
 	}
 }
 
-func (n *announcer) onRouterStart(start protocol.RouterStart, _ string) {
+// registerSoon also takes the seconds between rounds that a router asks for, or 0.
+func (n *announcer) registerSoon(seconds float64) {
 	const shortest, longest = 0.1, 3600
 	var interval time.Duration
-	if start.RegisterInterval > 0 {
-		interval = time.Duration(min(max(start.RegisterInterval, shortest), longest) * float64(time.Second))
+	if seconds > 0 {
+		interval = time.Duration(min(max(seconds, shortest), longest) * float64(time.Second))
 	}
 	select {
 	case n.routers <- interval:

@@ -26,7 +26,7 @@ func (a *Agent) routeChange(_ *instance.Instance, change instance.Change) {
 	before, after := change.Before, change.After
 	send := func(subject string, uris []string) { a.config.Bus.Send(subject, a.announcer.registration(after, uris)) }
 	// An instance that an earlier agent routed comes to us RESUMING.
-	wasRouted := before.Routed() || before.State == protocol.Resuming && before.Healthy && before.Ending == nil && !after.Routed()
+	wasRouted := before.Routed() || before.State == protocol.Resuming && before.Healthy && before.Container.Port != 0 && !after.Routed()
 	switch {
 	case !wasRouted && after.Routed():
 		send(protocol.SubjectRegister, after.URIs)

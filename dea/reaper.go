@@ -15,7 +15,7 @@ const (
 	sweepInterval = time.Minute
 )
 
-// reapRegularly removes old crashes and unused droplets and stacks, and samples CPU use while it is at it.
+// reapRegularly removes old crashes and unused droplets and stacks, and samples instances' use while it is at it.
 func (a *Agent) reapRegularly(ctx context.Context) {
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
@@ -38,7 +38,7 @@ func (a *Agent) reapRegularly(ctx context.Context) {
 func (a *Agent) reapCrashes() {
 	for _, in := range a.instances.all() {
 		if record := in.Record(); record.Live() {
-			in.SampleCPU()
+			in.Sample()
 		} else if time.Since(record.Since) > a.config.CrashLifetime {
 			in.Discard()
 		}

@@ -122,8 +122,8 @@ func (a *Agent) close(leaving bool) error {
 	var err error
 	if leaving {
 		err = a.node.Containers.Leave()
-	} else if err = a.node.Containers.Close(); err == nil {
-		err = a.config.Install.Vacate()
+	} else {
+		err = a.node.Containers.Close()
 	}
 	if a.config.PIDFilename != "" {
 		_ = os.Remove(a.config.PIDFilename) // it may never have been written

@@ -83,7 +83,8 @@ func fileOf(id string) string { return id + ".json" }
 // whole says whether a record is one that we could have written.
 func whole(r *instance.Record) bool {
 	ending := r.State == protocol.Stopping || r.State == protocol.Crashed || r.State == protocol.Evacuating
-	return r.App != "" && r.Limits.Validate() == nil && (r.Live() || ending) && (r.Ending != nil) == ending
+	return r.App != "" && r.Limits.Validate() == nil && (r.Live() || ending) && (r.Ending != nil) == ending &&
+		(r.Container != nil || !r.Healthy)
 }
 
 var errNewerFormat = errors.New("a newer dea wrote it: run that version")

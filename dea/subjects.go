@@ -2,6 +2,7 @@ package dea
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,8 +33,8 @@ func (a *Agent) subscribe() (*inbox, error) {
 		protocol.SubjectUpdate:            bus.Handler(b, a.onUpdate),
 		protocol.SubjectFindDroplet:       bus.Handler(b, a.onFindDroplet),
 		protocol.SubjectDiscover:          bus.Handler(b, a.onDiscover),
-		protocol.SubjectRouterStart:       bus.Handler(b, a.announcer.onRouterStart),
-		in.greeting:                       bus.Handler(b, a.announcer.onRouterStart),
+		protocol.SubjectRouterStart:       bus.Handler(b, a.onRouterStart),
+		in.greeting:                       bus.Handler(b, a.onRouterStart),
 		protocol.SubjectStatus:            on(a.onStatus),
 		protocol.SubjectDropletStatus:     on(a.onDropletStatus),
 		protocol.SubjectLocate:            on(func(string) { a.announcer.advertise(protocol.SubjectAdvertise) }),
@@ -92,4 +93,18 @@ func (a *Agent) onUpdate(update protocol.Update, _ string) {
 	for _, in := range a.instances.matching(protocol.Filter{App: update.App, Version: update.OnlyVersion}) {
 		in.Update(update.URIs, update.Version)
 	}
+}
+
+func (a *Agent) onRouterStart(start protocol.RouterStart, _ string) {
+	for _, name := range start.Hosts {
+		host, _ := netip.ParseAddr(name)
+		listeners := start.Listeners
+		if listeners == nil {
+			listeners = []netip.AddrPort{netip.AddrPortFrom(host, 80), netip.AddrPortFrom(host, 443)}
+		}
+		if err := a.node.Containers.AllowRouter(host, listeners); err != nil {
+			a.config.Log.Error("a router was not opened to apps", "router", host, "error", err)
+		}
+	}
+	a.announcer.registerSoon(start.RegisterInterval)
 }

@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/google/uuid"
@@ -44,6 +45,11 @@ func subscribe(rt *Router) (*registry, error) {
 		RegisterInterval: max(rt.cfg.StaleAfter/6, time.Second).Truncate(time.Second).Seconds(),
 		PruneThreshold:   rt.cfg.StaleAfter.Truncate(time.Second).Seconds(),
 	}}
+	for _, addr := range []*net.TCPAddr{rt.HTTPAddr(), rt.HTTPSAddr()} {
+		if addr != nil {
+			g.start.Listeners = append(g.start.Listeners, addr.AddrPort())
+		}
+	}
 	handlers := map[string]nats.MsgHandler{
 		protocol.SubjectRegister:    registrationHandler(b, rt.table.Register),
 		protocol.SubjectUnregister:  registrationHandler(b, rt.table.Unregister),

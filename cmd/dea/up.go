@@ -127,11 +127,6 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	if front.Port == usualPort {
 		node.DirectoryServer.RouterPort = 0
 	}
-	for _, addr := range []*net.TCPAddr{rt.HTTPAddr(), rt.HTTPSAddr()} {
-		if addr != nil {
-			node.Routers = append(node.Routers, addr.AddrPort())
-		}
-	}
 	node.Closed = []netip.AddrPort{anyAddress(ctl.URL()), anyAddress(nats.URL(natsd.Bus))}
 	if status := rt.StatusAddr(); status != nil {
 		node.Closed = append(node.Closed, status.AddrPort())

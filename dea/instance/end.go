@@ -116,7 +116,7 @@ func (in *Instance) explain(cause error) (status int, description string) {
 		status, signal = in.app.Exit().Status, in.app.Exit().Signal
 	}
 	switch {
-	case in.box != nil && status != 0 && in.box.OutOfMemory():
+	case status != 0 && in.killedForMemoryLately():
 		return status, fmt.Sprintf("out of memory: the app passed its limit of %d MB", in.Record().Limits.MemoryMB)
 	case probeFailed:
 		return status, probe.Error()

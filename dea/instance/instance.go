@@ -56,7 +56,7 @@ type Instance struct {
 	tell    context.CancelCauseFunc
 	files   atomic.Pointer[container.Container] // once its home is mounted
 	quiet   chan struct{}                       // closed when it will write no more
-	sampler cpuSampler
+	sampler sampler
 
 	// These belong to Run.
 	order   *protocol.Start // until the launch
@@ -160,7 +160,7 @@ func (in *Instance) Run(ctx context.Context) (gone bool) {
 		working, cancel := context.WithCancelCause(ctx)
 		unhook := context.AfterFunc(in.told, func() { cancel(context.Cause(in.told)) })
 		err := in.live(working)
-		if working.Err() == nil {
+		if working.Err() == nil && in.Record().Live() {
 			in.fail(ctx, err)
 		}
 		unhook()

@@ -7,16 +7,35 @@ import (
 	"dea/internal/protocol"
 )
 
-// cpuSampler keeps the share of a core that was used between its last two samples.
-type cpuSampler struct {
+// sampler keeps what can only be told by comparing two moments.
+type sampler struct {
 	mu    sync.Mutex
 	at    time.Time
 	total time.Duration
-	share float64
+	share float64 // of a core, between the last two samples
+
+	memoryKills [2]uint64 // at the sample before last, and at the last
 }
 
-// SampleCPU is to be called every few seconds.
-func (in *Instance) SampleCPU() float64 {
+// Sample is to be called every few seconds.
+func (in *Instance) Sample() {
+	in.cpuShare()
+	if box := in.files.Load(); box != nil {
+		s := &in.sampler
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.memoryKills = [2]uint64{s.memoryKills[1], box.MemoryKills()}
+	}
+}
+
+// killedForMemoryLately spares a child that the limit killed long ago the blame for the app's exit.
+func (in *Instance) killedForMemoryLately() bool {
+	in.sampler.mu.Lock()
+	defer in.sampler.mu.Unlock()
+	return in.box != nil && in.box.MemoryKills() > in.sampler.memoryKills[0]
+}
+
+func (in *Instance) cpuShare() float64 {
 	s := &in.sampler
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -34,7 +53,7 @@ func (in *Instance) SampleCPU() float64 {
 
 // Usage is what the instance uses now. A figure that cannot be read, because the instance is ending, is zero.
 func (in *Instance) Usage() protocol.Usage {
-	usage := protocol.Usage{Time: time.Now().Format(protocol.TimeLayout), CPU: in.SampleCPU()}
+	usage := protocol.Usage{Time: time.Now().Format(protocol.TimeLayout), CPU: in.cpuShare()}
 	if box := in.files.Load(); box != nil {
 		usage.Memory, _ = box.MemoryInUse()
 		usage.Disk, _ = box.DiskInUse()

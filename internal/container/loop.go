@@ -25,7 +25,7 @@ type loopDevices struct {
 func (l *loopDevices) attach(image *os.File) (*os.File, error) {
 	control, err := os.OpenFile(loopControl, os.O_RDWR, 0)
 	if err != nil {
-		return nil, fmt.Errorf("disk quotas need loop devices (%w): load the kernel's loop module", err)
+		return nil, withoutLoops(err)
 	}
 	defer control.Close()
 	// Without direct I/O, an app's writes fill page cache that its memory limit does not count.
@@ -53,7 +53,11 @@ func (l *loopDevices) attach(image *os.File) (*os.File, error) {
 		}
 		time.Sleep(time.Duration(attempt) * time.Millisecond)
 	}
-	return nil, fmt.Errorf("attach a loop device: %w", err)
+	return nil, withoutLoops(err)
+}
+
+func withoutLoops(err error) error {
+	return fmt.Errorf("disk quotas need loop devices (%w): load the kernel's loop module, and let /dev show them", err)
 }
 
 // remove deletes the devices that we used, but for those that the kernel starts with. One that has since been

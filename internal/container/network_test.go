@@ -123,18 +123,25 @@ func (c box) resolves(seenAs string) {
 	c.prints("getent ahostsv4 shop.example.test. | { read -r address _; echo $address; }", seenAs)
 }
 
+func (b *bed) allowRouter(host, listener string) {
+	b.Helper()
+	testbed.Must(b, b.runtime.AllowRouter(netip.MustParseAddr(host), []netip.AddrPort{netip.MustParseAddrPort(listener)}))
+}
+
 func TestWhatAnAppReaches(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		testbed.Shell(t, makeWorld)
-		mockInWorld(t, publicAddress+":80", privateAddress+":80", privateAddress+":81", privateAddress+":4222", linkLocalAddress+":80", privateAddress+":53")
+		mockInWorld(t, publicAddress+":80", privateAddress+":80", privateAddress+":81", privateAddress+":443", privateAddress+":4222", linkLocalAddress+":80", privateAddress+":53")
 		for _, address := range []string{"127.0.0.1:8080", "0.0.0.0:4222", "127.0.0.1:5432", hostAddress + ":22"} {
 			mock(t, address)
 		}
 		useResolver(t, "nameserver "+privateAddress+"\n")
 		config := containertest.Config(t)
-		config.Network.Routers = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8080")}
 		config.Network.Closed = []netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:4222"), netip.MustParseAddrPort(privateAddress + ":4222")}
 		b := openBed(t, config)
+		b.allowRouter("127.0.0.1", "127.0.0.1:8080")
+		b.allowRouter(privateAddress, "[::]:443")
+		b.allowRouter(privateAddress, "127.0.0.1:5432") // another machine's loopback
 		neighbour := b.claim("")
 		neighbour.serve()
 		const host = "host.dea.internal"
@@ -150,6 +157,7 @@ func TestWhatAnAppReaches(t *testing.T) {
 		c.reaches(publicAddress+":80", hostAddress)
 		c.prints(ask("udp", publicAddress+":80"), hostAddress)
 		c.reaches(host+":8080", c.Address().Addr().String())
+		c.reaches(privateAddress+":443", hostAddress)
 		c.resolves(hostAddress)
 		c.isRefused(append(never, privateAddress+":80", host+":5432", hostAddress+":22")...)
 		c.fails(ask("udp", privateAddress+":80"), "Connection refused")
@@ -235,11 +243,11 @@ func TestBesideDockerAndUfwAndSystemd(t *testing.T) {
 		mock(t, "127.0.0.1:8080")
 		config := containertest.Config(t)
 		config.Network.LocalIP = netip.MustParseAddr(hostAddress)
-		config.Network.Routers = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8080")}
 		before := testbed.Footprint(t, config.Install.Dir)
 		t.Cleanup(func() { testbed.AwaitFootprint(t, config.Install.Dir, before) })
 
 		c := openBed(t, config).claim("")
+		c.b.allowRouter(hostAddress, "[::]:8080")
 		if netip.MustParsePrefix("10.252.0.0/20").Contains(c.Address().Addr()) {
 			t.Errorf("%s is in a subnet that overlaps a route of the host's", c.Address())
 		}

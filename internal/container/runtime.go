@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -83,6 +84,7 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 	if r.network, err = network.Open(config.Network, config.Install, links, recentPorts); err != nil {
 		return nil, nil, err
 	}
+	config.Install.Occupied = true
 	if err := r.warmUp(); err != nil {
 		if len(links) > 0 {
 			return nil, nil, errors.Join(err, r.Leave())
@@ -154,6 +156,11 @@ func (r *Runtime) warmUp() error {
 	return errors.Join(c.cgroup.limit(r.config.PoolLimits), c.MountHome(r.toolsDir()), c.Destroy())
 }
 
+// AllowRouter opens a router's listeners to every container.
+func (r *Runtime) AllowRouter(host netip.Addr, listeners []netip.AddrPort) error {
+	return r.network.AllowRouter(host, listeners)
+}
+
 const maintenanceInterval = 5 * time.Second
 
 func (r *Runtime) maintain(ctx context.Context) {
@@ -194,5 +201,7 @@ func (r *Runtime) Leave() error {
 func (r *Runtime) Close() error {
 	err := r.emptyPool()
 	r.indexes = newIndexSet()
-	return errors.Join(err, r.sweep(), r.network.Remove(), r.cgroups.remove(), r.disks.loops.remove())
+	err = errors.Join(err, r.sweep(), r.network.Remove(), r.cgroups.remove(), r.disks.loops.remove())
+	r.config.Install.Occupied = err != nil
+	return err
 }

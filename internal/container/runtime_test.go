@@ -96,7 +96,7 @@ func TestContainersOutliveTheirRuntimeAndCloseLeavesNothing(t *testing.T) {
 		if during := testbed.Footprint(t, config.Install.Dir); len(during) <= len(before) {
 			t.Errorf("the footprint shows nothing of running containers: %q", during)
 		}
-		testbed.Must(t, errors.Join(adopted[0].Destroy(), adopted[1].Destroy(), second.Close(), config.Install.Vacate()))
+		testbed.Must(t, errors.Join(adopted[0].Destroy(), adopted[1].Destroy(), second.Close(), config.Install.Close()))
 		testbed.AwaitFootprint(t, config.Install.Dir, before)
 		if _, err := os.Stat(config.Install.RunDir); err == nil {
 			t.Error("the run folder is still there")

@@ -14,9 +14,12 @@ import (
 )
 
 // OutOfMemory says whether the memory limit has had a process killed.
-func (c *Container) OutOfMemory() bool {
-	kills, _ := c.cgroup.oomKills()
-	return kills > 0
+func (c *Container) OutOfMemory() bool { return c.MemoryKills() > 0 }
+
+// MemoryKills is how many times it has.
+func (c *Container) MemoryKills() uint64 {
+	kills, _ := c.cgroup.oomKills() // with the cgroup gone, nothing is known
+	return kills
 }
 
 // CPUTime is all that its processes have used.

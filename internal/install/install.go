@@ -22,7 +22,10 @@ type Install struct {
 	Dir    string // absolute
 	ID     string // eight hex digits; names cgroups, interfaces and the nftables table
 	RunDir string // for what lives exactly as long as containers do
-	lock   *os.File
+	// Occupied is true while containers, or what they need of the host, may exist. It starts as the last run left it.
+	Occupied bool
+
+	lock *os.File
 }
 
 // Open makes the folder if need be, and locks it.
@@ -52,6 +55,7 @@ func Open(dir string) (*Install, error) {
 	sum := sha256.Sum256([]byte(dir))
 	in := &Install{Dir: dir, ID: hex.EncodeToString(sum[:4]), lock: lock}
 	in.RunDir = filepath.Join(SharedDir, in.ID)
+	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil
 	for _, dir := range []string{SharedDir, in.RunDir} {
 		// A container's root, which is not ours, has to pass through to its root filesystem.
 		if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
@@ -62,8 +66,14 @@ func Open(dir string) (*Install, error) {
 	return in, nil
 }
 
-// Close unlocks the folder.
-func (in *Install) Close() error { return in.lock.Close() }
+// Close unlocks the folder. Unless it is Occupied, it also gives up every claim and the run folder.
+func (in *Install) Close() error {
+	defer in.lock.Close()
+	if in.Occupied {
+		return nil
+	}
+	return in.vacate()
+}
 
 // Claim returns the index of the name that this install holds already, or else takes the first that is free and usable.
 func (in *Install) Claim(names []string, usable func(index int) bool) (int, error) {
@@ -83,8 +93,7 @@ func (in *Install) Claim(names []string, usable func(index int) bool) (int, erro
 	return 0, errors.New("all are in use")
 }
 
-// Vacate gives up every claim and the run folder. No container may be left.
-func (in *Install) Vacate() error {
+func (in *Install) vacate() error {
 	claims, err := filepath.Glob(claimPath("*"))
 	for _, claim := range claims {
 		if owner, _ := os.Readlink(claim); owner == in.ID {

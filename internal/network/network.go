@@ -29,7 +29,6 @@ const (
 // Config says how this host's addresses are used.
 type Config struct {
 	LocalIP netip.Addr       // host ports are published here alone
-	Routers []netip.AddrPort // open to every app
 	Closed  []netip.AddrPort // the platform's own, which no rule opens; an unspecified address is every one of the host's
 }
 
@@ -54,6 +53,7 @@ type Network struct {
 	table    *nftables.Table
 	links    map[int]Link
 	resolver resolver
+	routers  []netip.AddrPort
 }
 
 // Open sets the network up in one step with the links that outlived the last agent, so that none loses a packet.
@@ -72,6 +72,7 @@ func Open(config Config, in *install.Install, kept []Link, recentPorts []uint16)
 	if err := n.chooseSubnet(); err != nil {
 		return nil, err
 	}
+	n.loadRouters()
 	var held []uint16
 	for _, link := range kept {
 		n.links[link.Index] = link

@@ -92,7 +92,7 @@ func (n *Network) queueTranslation() {
 
 	// A service on loopback expects its clients there too. The router must see who is asking.
 	delivering := n.hook("delivering", nftables.ChainTypeNAT, nftables.ChainHookInput, nftables.ChainPriorityNATSource)
-	for _, router := range n.config.Routers {
+	for _, router := range n.routers {
 		delivering(inFrom(ours), toListener(router), accept)
 	}
 	delivering(inFrom(ours), to(loopbackNet), appearFrom(loopback))
@@ -110,7 +110,7 @@ func (n *Network) queueFilters() {
 	guard(inFrom(ours), to(loopbackNet), drop)
 
 	// outbound is what holds for a container's packet, whether it is for the host or beyond.
-	outbound := func(rule addRule, closed []netip.AddrPort) {
+	outbound := func(rule addRule, pick func([]netip.AddrPort) []netip.AddrPort) {
 		rule(answering, accept)
 		for _, server := range n.resolver.servers {
 			rule(toAddress(server), udp, toPort(dnsPort), accept)
@@ -118,18 +118,18 @@ func (n *Network) queueFilters() {
 		}
 		rule(to(linkLocal), goTo(refuseChain))
 		rule(outTo(interfacePrefix), goTo(refuseChain))
-		for _, listener := range closed {
+		for _, listener := range pick(n.config.Closed) {
 			rule(toListener(listener), goTo(refuseChain))
+		}
+		for _, listener := range pick(n.routers) {
+			rule(toListener(listener), accept)
 		}
 		rule(clause{loadSource, &expr.Lookup{SourceRegister: 1, IsDestRegSet: true, SetName: egressMap}})
 	}
 
 	input := n.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
 	input(notInFrom(ours), accept)
-	for _, router := range n.config.Routers {
-		input(toListener(router), accept)
-	}
-	outbound(input, n.config.Closed)
+	outbound(input, slices.Clone)
 	input(goTo(refuseChain))
 
 	forward := n.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
@@ -140,10 +140,15 @@ func (n *Network) queueFilters() {
 		forward(notInFrom(interfacePrefix), notOutTo(interfacePrefix), drop)
 	}
 	forward(notInFrom(ours), accept)
-	outbound(forward, slices.DeleteFunc(slices.Clone(n.config.Closed), func(l netip.AddrPort) bool { return l.Addr().IsUnspecified() }))
+	outbound(forward, withOwnAddress)
 	for _, prefix := range notPublic {
 		forward(to(prefix), goTo(refuseChain))
 	}
+}
+
+// withOwnAddress leaves out the listeners that are on every address of this host, and so on none beyond it.
+func withOwnAddress(listeners []netip.AddrPort) []netip.AddrPort {
+	return slices.DeleteFunc(slices.Clone(listeners), func(l netip.AddrPort) bool { return l.Addr().IsUnspecified() })
 }
 
 // toListener matches TCP for a server's address.

@@ -1,5 +1,7 @@
 package protocol
 
+import "net/netip"
+
 import (
 	"errors"
 	"fmt"
@@ -23,6 +25,8 @@ type RouterStart struct {
 	Hosts            []string `json:"hosts"`
 	RegisterInterval float64  `json:"minimumRegisterIntervalInSeconds,omitempty"`
 	PruneThreshold   float64  `json:"pruneThresholdInSeconds,omitempty"`
+	// Listeners is ours: where the router takes requests, for agents to open to apps. Without it, ports 80 and 443.
+	Listeners []netip.AddrPort `json:"listeners,omitempty"`
 }
 
 // BackendProtocol is what the router speaks to an endpoint.
