@@ -3,23 +3,17 @@ package controller
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"dea/controller/scheduler"
 	"dea/internal/api"
 	"dea/internal/protocol"
 )
 
 const (
-	defaultMemoryMB = 1024
-	defaultDiskMB   = 1024
-	defaultTimeout  = 60
-	descriptors     = 16384
 	maxInstances    = 10_000
 	maxProcessTypes = 100
 
@@ -64,99 +58,6 @@ func (r *release) draft(description string) *release {
 	next.Number, next.Description, next.Created, next.Adopted = 0, description, time.Now().UTC(), false
 	next.Env, next.Processes = cloneMap(r.Env), cloneMap(r.Processes)
 	return &next
-}
-
-// settings gives a process type's, with the defaults filled in.
-func (r *release) settings(name string) process {
-	p := r.Processes[name]
-	if r.Droplet != nil {
-		p.Command = cmp.Or(p.Command, r.Droplet.Commands[name])
-	}
-	check := protocol.HealthProcess
-	switch name {
-	case api.ProcessWeb:
-		check = protocol.HealthPort
-	case api.ProcessRelease:
-		// It loads the same code as the web process, and is judged by its exit status alone.
-		web := r.Processes[api.ProcessWeb]
-		p.MemoryMB, p.DiskMB, p.HealthCheck = cmp.Or(p.MemoryMB, web.MemoryMB), cmp.Or(p.DiskMB, web.DiskMB), protocol.HealthCheck{}
-	}
-	p.MemoryMB, p.DiskMB = cmp.Or(p.MemoryMB, defaultMemoryMB), cmp.Or(p.DiskMB, defaultDiskMB)
-	p.Timeout, p.HealthCheck.Type = cmp.Or(p.Timeout, defaultTimeout), cmp.Or(p.HealthCheck.Type, check)
-	return p
-}
-
-func (r *release) has(name string) bool {
-	if r.Droplet == nil {
-		return false
-	}
-	_, staged := r.Droplet.Commands[name]
-	return staged || r.Processes[name].Command != ""
-}
-
-// processTypes lists those that can be scaled, web first.
-func (r *release) processTypes() []string {
-	if r.Droplet == nil {
-		return nil
-	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(r.Processes)), maps.Keys(r.Droplet.Commands))
-	slices.SortFunc(names, scheduler.CompareProcesses)
-	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == api.ProcessRelease || !r.has(name) })
-}
-
-func (r *release) environment() []string {
-	env := make([]string, 0, len(r.Env))
-	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
-		env = append(env, name+"="+r.Env[name])
-	}
-	return env
-}
-
-func (p process) limits() protocol.Limits {
-	return protocol.Limits{MemoryMB: p.MemoryMB, DiskMB: p.DiskMB, FDs: descriptors}
-}
-
-// template is a start message but for what the scheduler and completeStart add.
-func (r *release) template(appName, name string) protocol.Start {
-	p := r.settings(name)
-	start := protocol.Start{
-		Name: appName, Limits: p.limits(), Env: r.environment(), Services: []protocol.Service{}, Stack: r.Stack,
-		Command: p.Command, HealthCheckTimeout: p.Timeout, HealthCheck: p.HealthCheck, RouteProtocol: r.RouteProtocol,
-	}
-	if r.Droplet != nil {
-		start.SHA1, start.DropletURL = r.Droplet.SHA1, blobPath(r.Droplet.Blob)
-	}
-	return start
-}
-
-func (r *release) group(appName, name, run string, count int) scheduler.Group {
-	version := scheduler.Version{Process: name, Release: r.Number, Run: run}
-	return scheduler.Group{Version: version, Count: count, Start: r.template(appName, name)}
-}
-
-// processEnv is what Heroku's and Cloud Foundry's apps expect to be told. It comes first, so a user's own value wins.
-func processEnv(name string, index int, env []string) []string {
-	return append([]string{"CF_PROCESS_TYPE=" + name, fmt.Sprintf("DYNO=%s.%d", name, index+1)}, env...)
-}
-
-func (s state) plan() scheduler.Plan {
-	if s.deleted {
-		return scheduler.Plan{}
-	}
-	plan := scheduler.Plan{URIs: s.record.Routes, Trial: s.trial != nil, KeepCrashesOf: []int{s.record.Release, s.newest().Number}}
-	running := s.trial
-	if r := s.serving(); running == nil && r != nil && !s.record.Stopped {
-		running = &trial{release: r, run: s.record.Run, counts: s.record.Counts}
-	}
-	if running != nil {
-		for _, name := range running.release.processTypes() {
-			plan.Groups = append(plan.Groups, running.release.group(s.record.Name, name, running.run, running.counts.of(name)))
-		}
-	}
-	if s.oneOff != nil {
-		plan.Groups = append(plan.Groups, *s.oneOff)
-	}
-	return plan
 }
 
 // apply lays a user's choices over a process type's.

@@ -88,7 +88,7 @@ func (op *operation) rollOut(d deployment) error {
 		return err
 	}
 	if status.Healthy < status.Wanted && status.Displacing {
-		return failedf("the new instances cannot start beside the old ones: %s. Make room, or run dea stop %s first",
+		return failedf("the new instances cannot start beside the old ones: %s. Ask for less, make room, or run dea stop %s first",
 			status.Reason, op.app.name)
 	}
 	return op.adopt(d, run)

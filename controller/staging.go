@@ -202,8 +202,7 @@ func finishLog(log *relay, reply protocol.StagingReply, out *stream) {
 	if size == 0 {
 		size = int64(len(end))
 	}
-	// JSON replaces bytes that are not UTF-8, after which an offset into the end is only a guess.
-	if reply.Log == nil || size-log.sent() > int64(len(end)) || strings.ContainsRune(end, '\uFFFD') {
+	if reply.Log == nil || size-log.sent() > int64(len(end)) {
 		log.drain()
 	}
 	log.stop()

@@ -81,9 +81,9 @@ func (s *Scheduler) Heartbeat(beat protocol.Heartbeat) {
 	defer s.mu.Unlock()
 	n := s.heardFrom(beat.Agent)
 	s.roomGrew = s.roomGrew || n.lastHeartbeat.IsZero()
-	// A 2013 agent announces an instance that has come up with a heartbeat that lists it alone.
+	// A 2013 agent announces an instance that has come up with a heartbeat that lists it alone. Only ours advertise an IP.
 	partial := false
-	if len(beat.Instances) == 1 && beat.Instances[0].State == protocol.Running {
+	if n.advert.IP == "" && len(beat.Instances) == 1 && beat.Instances[0].State == protocol.Running {
 		known := n.instances[beat.Instances[0].ID]
 		partial = known == nil || known.state != protocol.Running
 	}

@@ -60,6 +60,8 @@ type spread struct {
 	byNode map[*node]int
 }
 
+func newSpread() spread { return spread{byZone: map[string]int{}, byNode: map[*node]int{}} }
+
 func (sp spread) add(n *node) {
 	sp.byZone[n.advert.Placement.Zone]++
 	sp.byNode[n]++

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,6 +33,8 @@ type Plan struct {
 	// Trial marks groups that may yet fail. Their crashes are not restarted, and the instances that they replace
 	// stay until every group has a healthy instance.
 	Trial bool
+	// Serving is what a trial would replace. Those of its instances that crash meanwhile are still restarted.
+	Serving []Group
 	// KeepCrashesOf names the releases whose crashed instances stay on their nodes, for their logs.
 	KeepCrashesOf []int
 }
@@ -51,6 +54,10 @@ func (p Plan) group(process string) *Group {
 		}
 	}
 	return nil
+}
+
+func (p Plan) serves(version Version) bool {
+	return slices.ContainsFunc(p.Serving, func(g Group) bool { return g.Version == version })
 }
 
 // wants says whether an instance is the very one that belongs at its index.

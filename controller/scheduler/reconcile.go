@@ -51,6 +51,9 @@ func (s *Scheduler) reconcile(a *app, recovering bool) {
 	for i := range a.plan.Groups {
 		p.fill(&a.plan.Groups[i], proven)
 	}
+	for i := range a.plan.Serving {
+		p.restartServing(&a.plan.Serving[i])
+	}
 	p.stopExtras()
 	p.updateRoutes()
 	if len(p.stops) > 0 {
@@ -58,7 +61,9 @@ func (s *Scheduler) reconcile(a *app, recovering bool) {
 		s.out.Stops = append(s.out.Stops, protocol.Stop{Filter: filter, DrainSeconds: drainSeconds})
 	}
 
-	maps.DeleteFunc(a.history, func(at slot, _ *history) bool { return !a.plan.wants(at.version, at.index) })
+	maps.DeleteFunc(a.history, func(at slot, _ *history) bool {
+		return !a.plan.wants(at.version, at.index) && !a.plan.serves(at.version)
+	})
 	a.status, a.shortage = p.status, p.shortage
 	delete(s.waiting, a)
 	if len(a.shortage) > 0 {
@@ -148,7 +153,7 @@ func (p *pass) fill(group *Group, proven bool) {
 	if proven {
 		surge = max(leastSurge, group.Count/4)
 	}
-	counts := spread{byZone: map[string]int{}, byNode: map[*node]int{}}
+	counts := newSpread()
 	var empty []int
 	p.status.Wanted += group.Count
 	for index := range group.Count {
@@ -157,7 +162,7 @@ func (p *pass) fill(group *Group, proven bool) {
 		at := seat{group.Version.Process, index}
 		p.seats[at] = slices.DeleteFunc(p.seats[at], func(in *instance) bool {
 			serves := in.state == protocol.Running || in.state == protocol.Evacuating
-			superseded := healthy && proven || !serves && in.version != group.Version
+			superseded := healthy && proven || !serves && in.version != group.Version && !p.a.plan.serves(in.version)
 			return in != holder && superseded && p.stop(in)
 		})
 		if holder == nil {
@@ -185,144 +190,6 @@ func (p *pass) fill(group *Group, proven bool) {
 		if p.mayStart(group, index) && (!taken || surge > 0) && p.start(group, index, counts) && taken {
 			surge--
 		}
-	}
-}
-
-func (p *pass) mayStart(group *Group, index int) bool {
-	h := p.a.history[slot{group.Version, index}]
-	switch {
-	case h == nil:
-		return true
-	case group.Once:
-		return !h.started
-	case p.a.plan.Trial:
-		return h.crashes == 0
-	}
-	return !p.before(h.restartAt())
-}
-
-func (p *pass) start(group *Group, index int, counts spread) bool {
-	if p.shortage[group.Version.Process] != nil {
-		return false
-	}
-	var n *node
-	if !p.recovering {
-		n = p.choose(group, counts)
-	}
-	if n == nil {
-		p.noteShortage(group)
-		return false
-	}
-	in := &instance{
-		app: p.a, node: n, version: group.Version, index: index, size: group.size(),
-		state: protocol.Born, since: p.now, noticed: p.now, routesRev: p.a.routesRev,
-	}
-	p.a.instances[in], n.pending[in] = true, true
-	n.free = n.free.minus(in.size)
-	counts.add(n)
-	if group.Once {
-		p.a.historyOf(slot{group.Version, index}).started = true
-	}
-	message := group.Start
-	message.App, message.Version, message.Index, message.Partition = p.a.id, group.Version.String(), &index, p.partition
-	message.URIs = []string{}
-	if group.Version.Process == api.ProcessWeb {
-		message.URIs = append(message.URIs, p.a.plan.URIs...)
-	}
-	p.out.Starts = append(p.out.Starts, Start{Node: n.id, Process: group.Version.Process, Message: message})
-	p.status.Busy = true
-	p.before(p.now.Add(startLimit))
-	return true
-}
-
-func (p *pass) noteShortage(group *Group) {
-	short := &shortage{since: p.now}
-	if earlier := p.a.shortage[group.Version.Process]; earlier != nil {
-		short.since = earlier.since
-	}
-	var soon bool
-	short.reason, soon = p.whyNoRoom(group)
-	awaited := p.recovering && short.reason != noNodes
-	if awaited {
-		short.reason = "the controller has just started, and waits to hear from every node"
-	}
-	if p.before(short.since.Add(roomPatience)) || awaited || soon && (p.a.plan.Trial || group.Once) {
-		p.status.Busy = true
-		p.locate()
-		p.before(p.now.Add(askInterval))
-	}
-	for _, n := range p.nodes {
-		p.before(n.fullUntil)
-	}
-	if p.shortage == nil {
-		p.shortage = map[string]*shortage{}
-	}
-	p.shortage[group.Version.Process], p.status.Reason = short, short.reason
-}
-
-// stopExtras ends the instances whose seat is gone. During a trial, those of the serving release stay.
-func (p *pass) stopExtras() {
-	for at, instances := range p.seats {
-		group := p.a.plan.group(at.process)
-		if p.a.plan.Trial || group != nil && at.index < group.Count {
-			continue
-		}
-		for _, in := range instances {
-			if !p.stop(in) {
-				p.status.Leaving++
-			}
-		}
-	}
-}
-
-// stop fails for an instance that its node has not yet named. The heartbeat that does brings us back here.
-func (p *pass) stop(in *instance) bool {
-	if in.id == "" {
-		return false
-	}
-	in.node.returning = append(in.node.returning, loan{id: in.id, size: in.size, due: p.now.Add(stopLimit)})
-	p.sendStop(in)
-	if !in.node.silent {
-		p.status.Leaving++
-	}
-	return true
-}
-
-func (p *pass) sendStop(in *instance) {
-	in.stopSent = p.now
-	p.stops = append(p.stops, in.id)
-	p.before(p.now.Add(repeatStop))
-}
-
-// discardCrashes keeps one crash for each seat of the releases that matter.
-func (p *pass) discardCrashes() {
-	type place struct {
-		seat
-		release int
-	}
-	newest := map[place]*instance{}
-	var crashed []*instance
-	for in := range p.a.instances {
-		if in.state != protocol.Crashed {
-			continue
-		}
-		crashed = append(crashed, in)
-		at := place{seat{in.version.Process, in.index}, in.version.Release}
-		if !in.discard && (newest[at] == nil || in.since.After(newest[at].since)) {
-			newest[at] = in
-		}
-	}
-	var ids []string
-	for _, in := range crashed {
-		in.discard = in != newest[place{seat{in.version.Process, in.index}, in.version.Release}] ||
-			!slices.Contains(p.a.plan.KeepCrashesOf, in.version.Release)
-		if in.discard && p.now.Sub(in.stopSent) >= repeatStop {
-			in.stopSent, ids = p.now, append(ids, in.id)
-		}
-	}
-	if len(ids) > 0 {
-		filter := protocol.Filter{App: p.a.id, Instances: ids, States: []protocol.State{protocol.Crashed}}
-		p.out.Stops = append(p.out.Stops, protocol.Stop{Filter: filter})
 	}
 }
 

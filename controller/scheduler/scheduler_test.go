@@ -130,6 +130,27 @@ func TestAnInstanceWithNoProbeMustLastBeforeItReplacesAny(t *testing.T) {
 	})
 }
 
+func TestTheServingReleaseIsRestartedDuringASlowTrial(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		m := c.addNode("n", "", 1000)
+		serving := plan(group("web", 1, 1, "old"))
+		c.want(serving)
+		old := m.instances[c.Report(theApp).Instances[0].ID]
+		slow := trial(group("web", 2, 1, "hang"))
+		slow.Serving = serving.Groups
+		c.want(slow)
+		c.crash(m, old, 1, "")
+		c.settle()
+		c.expectRunning(byCommand, map[string]int{"old": 1})
+		equal(t, c.Report(theApp).Ended, nil)
+		for _, in := range m.instances {
+			in.State = protocol.Running
+		}
+		c.pass(time.Minute)
+		c.expectRunning(byCommand, map[string]int{"hang": 1})
+	})
+}
+
 func threeNodes(c *cluster) Plan {
 	for _, id := range []string{"a", "b", "c"} {
 		c.addNode(id, "", 1000)
@@ -247,7 +268,9 @@ func TestEveryHistoryConverges(t *testing.T) {
 						wanted = plan(group("web", release, random.IntN(8), "serve"), group("worker", release, random.IntN(3), "work"))
 						c.want(wanted)
 					case 1:
-						c.want(trial(group("web", release, 1+random.IntN(8), []string{"serve", "hang", "crash"}[random.IntN(3)])))
+						next := trial(group("web", release, 1+random.IntN(8), []string{"serve", "hang", "crash"}[random.IntN(3)]))
+						next.Serving = wanted.Groups
+						c.want(next)
 						c.pass(time.Duration(random.IntN(5)) * time.Second)
 						c.want(wanted)
 					case 2:

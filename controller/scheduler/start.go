@@ -1,0 +1,98 @@
+package scheduler
+
+import (
+	"dea/internal/api"
+	"dea/internal/protocol"
+)
+
+func (p *pass) mayStart(group *Group, index int) bool {
+	h := p.a.history[slot{group.Version, index}]
+	switch {
+	case h == nil:
+		return true
+	case group.Once:
+		return !h.started
+	case p.a.plan.Trial:
+		return h.crashes == 0
+	}
+	return !p.before(h.restartAt())
+}
+
+func (p *pass) start(group *Group, index int, counts spread) bool {
+	if p.shortage[group.Version.Process] != nil {
+		return false
+	}
+	var n *node
+	if !p.recovering {
+		n = p.choose(group, counts)
+	}
+	if n == nil {
+		p.noteShortage(group)
+		return false
+	}
+	p.launch(group, index, n)
+	counts.add(n)
+	p.status.Busy = true
+	return true
+}
+
+// restartServing keeps a trial that takes long from leaving a crashed instance's seat unserved.
+func (p *pass) restartServing(group *Group) {
+	for index := range group.Count {
+		h := p.a.history[slot{group.Version, index}]
+		if h == nil || p.holder(group, index) != nil {
+			continue
+		}
+		if next := p.a.plan.group(group.Version.Process); next != nil && p.healthy(next, p.holder(next, index)) {
+			continue
+		}
+		if n := p.choose(group, newSpread()); n != nil && !p.recovering && !p.before(h.restartAt()) {
+			p.launch(group, index, n)
+		}
+	}
+}
+
+func (p *pass) launch(group *Group, index int, n *node) {
+	in := &instance{
+		app: p.a, node: n, version: group.Version, index: index, size: group.size(),
+		state: protocol.Born, since: p.now, noticed: p.now, routesRev: p.a.routesRev,
+	}
+	p.a.instances[in], n.pending[in] = true, true
+	n.free = n.free.minus(in.size)
+	if group.Once {
+		p.a.historyOf(slot{group.Version, index}).started = true
+	}
+	message := group.Start
+	message.App, message.Version, message.Index, message.Partition = p.a.id, group.Version.String(), &index, p.partition
+	message.URIs = []string{}
+	if group.Version.Process == api.ProcessWeb {
+		message.URIs = append(message.URIs, p.a.plan.URIs...)
+	}
+	p.out.Starts = append(p.out.Starts, Start{Node: n.id, Process: group.Version.Process, Message: message})
+	p.before(p.now.Add(startLimit))
+}
+
+func (p *pass) noteShortage(group *Group) {
+	short := &shortage{since: p.now}
+	if earlier := p.a.shortage[group.Version.Process]; earlier != nil {
+		short.since = earlier.since
+	}
+	var soon bool
+	short.reason, soon = p.whyNoRoom(group)
+	awaited := p.recovering && short.reason != noNodes
+	if awaited {
+		short.reason = "the controller has just started, and waits to hear from every node"
+	}
+	if p.before(short.since.Add(roomPatience)) || awaited || soon && (p.a.plan.Trial || group.Once) {
+		p.status.Busy = true
+		p.locate()
+		p.before(p.now.Add(askInterval))
+	}
+	for _, n := range p.nodes {
+		p.before(n.fullUntil)
+	}
+	if p.shortage == nil {
+		p.shortage = map[string]*shortage{}
+	}
+	p.shortage[group.Version.Process], p.status.Reason = short, short.reason
+}
