@@ -134,7 +134,7 @@ func (r *rig) wantOutput(built result, want string) {
 	limits.MemoryMB = 256
 	box, err := r.cfg.Containers.Claim(r.t.Context(), container.Spec{Stack: r.stack, Limits: limits})
 	testbed.Must(r.t, err)
-	defer box.Destroy()
+	defer func() { testbed.Must(r.t, box.Destroy()) }()
 	testbed.Must(r.t, box.MountHome(built.Droplet.Dir))
 	var output strings.Builder
 	_, err = box.Run(r.t.Context(), container.Process{

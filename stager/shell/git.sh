@@ -5,14 +5,11 @@ url=$1 ref=$2
 
 git init --quiet
 git config remote.origin.url "$url"
-if git fetch --quiet --depth 1 origin "$ref" 2>/dev/null; then
-	commit=FETCH_HEAD
-else
-	# A short hash, or a server that gives nothing less than whole branches.
+commit=FETCH_HEAD
+# The least that will do: one commit; its history, from a plain file server; everything, for a short hash.
+if ! git fetch --quiet --depth 1 origin "$ref" 2>/dev/null && ! git fetch --quiet origin "$ref" 2>/dev/null; then
 	git fetch --quiet --tags origin '+refs/heads/*:refs/remotes/origin/*'
-	if git fetch --quiet origin "$ref" 2>/dev/null; then
-		commit=FETCH_HEAD
-	elif ! commit=$(git rev-parse --quiet --verify "$ref^{commit}"); then
+	if ! commit=$(git rev-parse --quiet --verify "$ref^{commit}"); then
 		echo "The repository has no branch, tag or commit named $ref." >&2
 		exit 1
 	fi
