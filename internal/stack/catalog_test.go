@@ -86,7 +86,7 @@ func TestRootFilesystemInEveryForm(t *testing.T) {
 	writeFiles(t, root, map[string]string{
 		"etc/passwd":      "root:x:0:0::/:/bin/sh\nvcap:x:1000:1000::/v:/bin/sh\nother:x:2000:2000::/o:/bin/sh",
 		"etc/resolv.conf": "-> " + outside,
-		"opt/tool":        "tool", "home/vcap/old": "", "tmp/old": "", "proc/old": "", "app": "-> home/vcap/app", "entrypoint.sh": "",
+		"opt/tool":        "tool", "var/tmp/old": "", "home/vcap/old": "", "tmp/old": "", "proc/old": "", "app": "-> home/vcap/app", "entrypoint.sh": "",
 	})
 	testbed.Must(t, os.Mkdir(root+"/mnt", 0o755))
 	n := newNode(t)
@@ -100,7 +100,7 @@ func TestRootFilesystemInEveryForm(t *testing.T) {
 		s := get(t, n.store, name)
 		dirs := slices.DeleteFunc(slices.Sorted(maps.Keys(s.Dirs)), func(dir string) bool { return strings.HasPrefix(dir, "lib") })
 		if diff := cmp.Diff(
-			[]any{name, "testos 1.0 " + runtime.GOARCH, []string{"etc", "opt", "usr"}, map[string]string{"bin": "usr/bin"}, []string{"PATH=" + standardPath, "LANG=C.UTF-8"}},
+			[]any{name, "testos 1.0 " + runtime.GOARCH, []string{"etc", "opt", "usr", "var"}, map[string]string{"bin": "usr/bin"}, []string{"PATH=" + standardPath, "LANG=C.UTF-8"}},
 			[]any{s.Name, s.Platform, dirs, s.Links, s.Env}); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
@@ -108,6 +108,9 @@ func TestRootFilesystemInEveryForm(t *testing.T) {
 			"etc/passwd":      "root:x:0:0::/:/bin/sh\nvcap:x:2000:2000:vcap:/home/vcap:/bin/bash\n",
 			"etc/resolv.conf": "", "opt/tool": "tool",
 		})
+		if target, err := os.Readlink(s.Dirs["var"] + "/tmp"); target != "/tmp" {
+			t.Errorf("%s: /var/tmp leads to %q (%v)", name, target, err)
+		}
 		if get(t, n.store, name) != s {
 			t.Errorf("%s: the pointer changed", name)
 		}

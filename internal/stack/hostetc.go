@@ -17,7 +17,7 @@ var publicSettings = []string{
 	"fonts/fonts.conf", "fonts/conf.d", "fonts/conf.avail", "ImageMagick-*/*.xml",
 	"ssl/openssl.cnf", "pki/tls/openssl.cnf", "crypto-policies/back-ends",
 	"ssl/certs/java/cacerts", "pki/java/cacerts", "pki/ca-trust/extracted/java/cacerts",
-	"java-*/*.properties", "java-*/*.cfg", "java-*/jfr", "java-*/management/management.properties",
+	"java-*/*.properties", "java-*/*.cfg", "java-*/jfr", "java-*/management/management.properties", "java-*/management/jmxremote.access",
 	"java-*/security/java.security", "java-*/security/*.policy", "java-*/security/policy", "java-*/security/nss.cfg",
 	"java-*/security/blocked.certs", "java-*/security/public_suffix_list.dat",
 	"maven/m2.conf", "maven/logging", "m2.conf",

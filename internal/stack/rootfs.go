@@ -14,7 +14,7 @@ import (
 )
 
 // containersOwn are the top-level names that a container makes for itself.
-var containersOwn = []string{"proc", "sys", "dev", "tmp", "home", "app", "run"}
+var containersOwn = []string{"proc", "sys", "dev", "tmp", "home", "app", "run", ".dea"}
 
 // prepare checks that apps can run on an unpacked root, and gives it vcap and the files to mount over.
 func prepare(tree *tree) error {
@@ -34,6 +34,12 @@ func prepare(tree *tree) error {
 		return err
 	}
 	defer root.Close()
+	if info, err := root.Lstat("var"); err == nil && info.IsDir() {
+		// Programs expect to write there.
+		if err := errors.Join(root.RemoveAll("var/tmp"), root.Symlink("/tmp", "var/tmp")); err != nil {
+			return err
+		}
+	}
 	files := baseEtc()
 	for name, vcap := range map[string]string{"passwd": vcapUser, "group": vcapGroup} {
 		if own, err := root.ReadFile("etc/" + name); err == nil {

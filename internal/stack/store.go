@@ -33,7 +33,7 @@ type given struct {
 func Open(dataDir string, configured []Spec) (*Store, error) { return open("/", dataDir, configured) }
 
 func open(hostRoot, dataDir string, configured []Spec) (*Store, error) {
-	if err := os.MkdirAll(dataDir, 0o755); err != nil {
+	if err := os.MkdirAll(dataDir, private); err != nil {
 		return nil, err
 	}
 	dataDir, err := realPath(dataDir)

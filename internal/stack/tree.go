@@ -26,6 +26,9 @@ type tree struct {
 	lock    *os.File
 }
 
+// private is the mode of the data folder and of ours. A tree has folders that anyone could write to.
+const private = 0o700
+
 // handoverTime is how long a replaced tree stays locked, for a container that is being made from it just then.
 const handoverTime = time.Minute
 
@@ -43,7 +46,7 @@ func lockFolder(dir string, how int) (*os.File, error) {
 
 // create makes an empty tree.
 func (ts trees) create() (*tree, error) {
-	if err := os.MkdirAll(string(ts), 0o755); err != nil {
+	if err := os.MkdirAll(string(ts), private); err != nil {
 		return nil, err
 	}
 	// A sweep must not see the tree before it is locked.
