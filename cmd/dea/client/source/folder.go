@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -96,7 +97,7 @@ func (l *lister) list(ctx context.Context, dir string, inherited int) error {
 }
 
 func (l *lister) add(name string, entry fs.DirEntry) error {
-	file, sendable, err := describe(l.onDisk(name), entry)
+	file, sendable, err := l.describe(name, entry)
 	if err != nil {
 		return unreadable(err)
 	}
@@ -112,12 +113,12 @@ func (l *lister) add(name string, entry fs.DirEntry) error {
 	return checkLimits(int64(len(l.tree.Files)), l.bytes)
 }
 
-func describe(onDisk string, entry fs.DirEntry) (_ api.File, sendable bool, _ error) {
+func (l *lister) describe(name string, entry fs.DirEntry) (_ api.File, sendable bool, _ error) {
 	switch kind := entry.Type(); {
 	case kind.IsDir():
 		return api.File{Dir: true, Mode: folderMode}, true, nil
 	case kind&fs.ModeSymlink != 0:
-		target, err := os.Readlink(onDisk)
+		target, err := os.Readlink(l.onDisk(name))
 		return api.File{Link: api.Name(filepath.ToSlash(target)), Mode: uint32(fs.ModePerm)}, true, err
 	case !kind.IsRegular():
 		return api.File{}, false, nil
@@ -130,6 +131,7 @@ func describe(onDisk string, entry fs.DirEntry) (_ api.File, sendable bool, _ er
 	if runtime.GOOS == "windows" {
 		mode |= 0o700 // it has no bit that marks a program
 	}
-	open := func() (io.ReadCloser, error) { return os.Open(onDisk) }
+	// The flag spares Go four system calls for each file.
+	open := func() (io.ReadCloser, error) { return os.OpenFile(l.onDisk(name), os.O_RDONLY|syscall.O_NONBLOCK, 0) }
 	return api.File{Mode: uint32(mode), Size: info.Size(), Open: open}, true, nil
 }

@@ -122,18 +122,20 @@ func (t *Tree) finish(ctx context.Context) error {
 
 // addParents adds the folders that an archive does not list, or that were left out but for something inside.
 func (t *Tree) addParents() error {
-	isDir := make(map[string]bool, len(t.Files))
+	unlisted := map[string]api.Name{} // each with a file that lies beneath it
 	for _, file := range t.Files {
-		isDir[string(file.Path)] = file.Dir
+		for parent := path.Dir(string(file.Path)); parent != "." && unlisted[parent] == ""; parent = path.Dir(parent) {
+			unlisted[parent] = file.Path
+		}
 	}
 	for _, file := range t.Files {
-		for parent := path.Dir(string(file.Path)); parent != "." && !isDir[parent]; parent = path.Dir(parent) {
-			if _, taken := isDir[parent]; taken {
-				return fmt.Errorf("%q lies beneath %q, which is a link or a file", file.Path, parent)
-			}
-			isDir[parent] = true
-			t.Files = append(t.Files, api.File{Path: api.Name(parent), Dir: true, Mode: folderMode})
+		if beneath := unlisted[string(file.Path)]; beneath != "" && !file.Dir {
+			return fmt.Errorf("%q lies beneath %q, which is a link or a file", beneath, file.Path)
 		}
+		delete(unlisted, string(file.Path))
+	}
+	for folder := range unlisted {
+		t.Files = append(t.Files, api.File{Path: api.Name(folder), Dir: true, Mode: folderMode})
 	}
 	return nil
 }
