@@ -17,8 +17,8 @@ func (a *Agent) saveChange(_ *instance.Instance, change instance.Change) {
 	switch change.After.State {
 	case protocol.Resuming, protocol.Stopped: // what is saved already leads to the same end
 	default:
-		// Nothing waits for a disk between a start message and the spawn.
-		a.saved.save(change.After, change.Before.State != protocol.Born || change.After.Ending != nil)
+		// A start waits for no file until it has a route or an exit to announce.
+		a.saved.save(change.After, change.After.Healthy || change.After.Ending != nil)
 	}
 }
 

@@ -18,8 +18,8 @@ import (
 )
 
 func init() {
-	// We and libcontainer both send threads into a container's mount namespace and let them end there. The main
-	// thread cannot end, so it would hold that container's disk for ever: keep it for the main goroutine.
+	// libcontainer sends threads into a container's mount namespace and lets them end there. The main thread
+	// cannot end, so it would hold that container's disk for ever: keep it for the main goroutine.
 	runtime.LockOSThread()
 	// libcontainer sets a container up by running this binary again.
 	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {

@@ -90,20 +90,28 @@ func attach(mount int, path string) error {
 	return unix.MoveMount(mount, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
+// inMountNamespace takes the calling thread there and back, which is quicker than waking or making another.
 func (c *Container) inMountNamespace(work func() error) error {
-	namespace, err := unix.Open(c.procPath("ns/mnt"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
+	var places [3]int
+	for i, path := range []string{c.procPath("ns/mnt"), "/proc/self/ns/mnt", "."} {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		places[i] = fd
+	}
+	theirs, ours, workingDir := places[0], places[1], places[2]
+	runtime.LockOSThread()
+	// Joining a mount namespace changes the root and working folder, so the thread must have its own.
+	if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(theirs, unix.CLONE_NEWNS)); err != nil {
+		runtime.UnlockOSThread()
 		return err
 	}
-	defer unix.Close(namespace)
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(namespace, unix.CLONE_NEWNS))
-		if err == nil {
-			err = work()
-		}
-		result <- err
-	}()
-	return <-result
+	err := work()
+	if err := errors.Join(unix.Setns(ours, unix.CLONE_NEWNS), unix.Fchdir(workingDir)); err != nil {
+		panic(fmt.Errorf("a thread is stuck in a container's mount namespace: %w", err)) // its paths now mean other files
+	}
+	runtime.UnlockOSThread()
+	return err
 }
