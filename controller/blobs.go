@@ -2,8 +2,11 @@ package controller
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"dea/controller/store"
 )
@@ -11,8 +14,10 @@ import (
 const (
 	// sweepPause gathers the leavings of several pushes, and keeps the sweep out of the way of the one that woke it.
 	sweepPause = 2 * time.Second
-	// sweepShare keeps the listing of a large store to a small part of the time.
-	sweepShare = 20
+	// pausePerBlob keeps the sweeps of a large store to a small part of the time.
+	pausePerBlob = time.Millisecond
+	// diskReserve is left free by uploads. A stream that once fails to write takes nothing more until NATS restarts.
+	diskReserve = 64 << 20
 )
 
 // pins keeps from the sweep the blobs that one request writes or reads, which no record may name yet, or any more.
@@ -58,7 +63,27 @@ func (p *pins) put(content io.Reader) (store.Blob, error) {
 	p.mu.Lock()
 	p.ids, p.wrote = append(p.ids, id), true
 	p.mu.Unlock()
+	if p.cfg.StoreDir != "" {
+		content = whileRoom{content, p.cfg.StoreDir}
+	}
 	return p.term.PutBlob(id, content)
+}
+
+// whileRoom ends an upload before it fills the store's disk.
+type whileRoom struct {
+	io.Reader
+	dir string
+}
+
+func (r whileRoom) Read(buffer []byte) (int, error) {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(r.dir, &disk); err != nil {
+		return 0, fmt.Errorf("measure the disk of %s: %w", r.dir, err)
+	}
+	if disk.Bavail*uint64(disk.Frsize) < diskReserve {
+		return 0, store.ErrFull
+	}
+	return r.Reader.Read(buffer)
 }
 
 // save is put for a writer, which runs beside the store's own hashing and syncing.
@@ -111,10 +136,10 @@ func (l *leader) blobsInUse() map[string]bool {
 // sweep runs at the start of a term, for what a crash left, and after each change that may have freed a blob.
 func (l *leader) sweep() {
 	for pause := sweepPause; sleep(l.ctx, pause); {
-		began := time.Now()
 		err := l.term.Sweep(func() map[string]bool {
-			pause = max(sweepPause, sweepShare*time.Since(began))
-			return l.blobsInUse()
+			used := l.blobsInUse()
+			pause = sweepPause + time.Duration(len(used))*pausePerBlob
+			return used
 		})
 		if err != nil && l.ctx.Err() == nil {
 			l.log.Error("unused blobs not removed", "error", err)

@@ -45,6 +45,8 @@ type Config struct {
 	Advertise string
 	// RouteAPI also serves the API through the routers, at api.<Domain>.
 	RouteAPI bool
+	// StoreDir is the store's folder, if it is on this machine. Uploads are refused before they fill its disk.
+	StoreDir string
 }
 
 // Controller is one candidate for leadership, with its API.

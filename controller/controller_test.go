@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sys/unix"
 
 	"dea/internal/api"
 	"dea/internal/natsd"
@@ -98,6 +101,21 @@ func TestTheStoreLevelsOffAndEmpties(t *testing.T) {
 	equal(t, p.agent.holds(), nil)
 	eventuallyEqual(t, blobs, 0)
 	equal(t, must(must(js.KeyValue(ctx, "dea"))(t).Keys(ctx))(t), []string{"install", "leader", "nodes"})
+}
+
+func TestAnUploadNeverFillsTheDisk(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		dir := t.TempDir()
+		testbed.Must(t, unix.Mount("small", dir, "tmpfs", 0, "size=160m"))
+		t.Cleanup(func() { testbed.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+		p := newPlatformIn(t, dir)
+		// NATS's own limit is of the disk as it was at the start, and would let this through.
+		testbed.Must(t, os.WriteFile(filepath.Join(dir, "another's"), make([]byte, 90<<20), 0o600))
+		large := api.Push{Files: tree(map[string]string{"large": strings.Repeat("x", 80<<20)})}
+		refused(t, p.tryPush("shop", large).err, http.StatusInsufficientStorage, "nearly full")
+		testbed.Eventually(t, func() error { return p.tryPush("shop", procfile("web: serve")).err })
+	})
 }
 
 func TestNothingIsServedWithoutTheTokenOrASignature(t *testing.T) {

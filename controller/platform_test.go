@@ -28,20 +28,25 @@ type platform struct {
 	controller *Controller
 	stop       func() // the controller
 	agent      *agent
+	storeDir   string
 }
 
 func newPlatform(t *testing.T) *platform {
 	t.Parallel()
-	server, err := natsd.Start(natsd.Config{Addr: "127.0.0.1:0", Dir: t.TempDir(), BusPassword: "bus-secret", StorePassword: "store-secret"}, testbed.Logger(t))
+	return newPlatformIn(t, t.TempDir())
+}
+
+func newPlatformIn(t *testing.T, dir string) *platform {
+	server, err := natsd.Start(natsd.Config{Addr: "127.0.0.1:0", Dir: dir, BusPassword: "bus-secret", StorePassword: "store-secret"}, testbed.Logger(t))
 	testbed.Must(t, err)
 	t.Cleanup(server.Close)
-	p := &platform{t: t, nats: server, agent: startAgent(t, server.URL(natsd.Bus), "n1", 8192)}
+	p := &platform{t: t, nats: server, storeDir: dir, agent: startAgent(t, server.URL(natsd.Bus), "n1", 8192)}
 	p.startController()
 	return p
 }
 
 func (p *platform) newController() *Controller {
-	cfg := Config{Addr: "127.0.0.1:0", Token: testToken, Domain: "apps.test", RouterPort: 8080, RouteAPI: true}
+	cfg := Config{Addr: "127.0.0.1:0", Token: testToken, Domain: "apps.test", RouterPort: 8080, RouteAPI: true, StoreDir: p.storeDir}
 	c, err := New(cfg, testbed.Connect(p.t, p.nats.URL(natsd.Bus)), testbed.Connect(p.t, p.nats.URL(natsd.Store)), testbed.Logger(p.t))
 	testbed.Must(p.t, err)
 	return c

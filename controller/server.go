@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"dea/controller/source"
+	"dea/controller/store"
 	"dea/internal/api"
 )
 
@@ -206,6 +207,8 @@ func (l *leader) explain(err error) *api.Error {
 		return &api.Error{Status: http.StatusBadRequest, Message: err.Error()}
 	case errors.Is(err, source.ErrMissing):
 		return &api.Error{Status: http.StatusPreconditionFailed, Message: err.Error()}
+	case errors.Is(err, store.ErrFull):
+		return &api.Error{Status: http.StatusInsufficientStorage, Message: store.ErrFull.Error()}
 	case l.ctx.Err() != nil:
 		message := fmt.Sprintf("the controller no longer leads (%s); dea app shows how things stand", context.Cause(l.ctx))
 		if errors.Is(context.Cause(l.ctx), errStopping) {

@@ -48,7 +48,7 @@ func (t *Term) PutBlob(id string, content io.Reader) (Blob, error) {
 		info, err := t.objects.Put(t.ended, meta, fullReads{io.LimitReader(buffered, partSize)})
 		t.putting.RUnlock()
 		if err != nil {
-			return Blob{}, err
+			return Blob{}, explain(err)
 		}
 		blob.Size += int64(info.Size)
 	}

@@ -132,7 +132,7 @@ func (t *Term) write(msg *nats.Msg, options ...jetstream.PublishOpt) error {
 		t.end(ErrDeposed)
 		return ErrDeposed
 	}
-	err = fmt.Errorf("write to the store: %w", err)
+	err = fmt.Errorf("write to the store: %w", explain(err))
 	if _, refused := errors.AsType[*jetstream.APIError](err); !refused && !errors.Is(err, nats.ErrMaxPayload) {
 		// The write may or may not have landed. Only a new term, which reads everything again, can know.
 		t.end(err)

@@ -112,6 +112,27 @@ func Load[T any](ctx context.Context, s *Store, pattern string, visit func(key s
 	}
 }
 
+// ErrFull is a write for which the store has no room.
+var ErrFull = errors.New("the platform's disk is nearly full; delete apps that are not needed, or free some of it otherwise")
+
+// JetStream's refusals when its server's, or its account's, share of the disk is used up.
+const (
+	codeServerFull  jetstream.ErrorCode = 10023
+	codeAccountFull jetstream.ErrorCode = 10002
+)
+
+// explain says what to do about a write that JetStream refused or ignored, and leaves other errors alone.
+func explain(err error) error {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case refused && (refusal.ErrorCode == codeServerFull || refusal.ErrorCode == codeAccountFull):
+		return fmt.Errorf("%w (%w)", ErrFull, err)
+	case errors.Is(err, jetstream.ErrAsyncPublishTimeout), errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the store does not answer (%w); if its disk has been full, free some and restart dea up, or NATS", err)
+	}
+	return err
+}
+
 func isWrongRevision(err error) bool {
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence

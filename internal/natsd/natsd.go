@@ -35,7 +35,9 @@ const accounts = `accounts: {bus: {}, store: {jetstream: enabled}}`
 const (
 	// maxPending holds the heartbeats of a large cluster that all answer at once; past it, the server cuts a client off.
 	maxPending = 256 << 20
-	startLimit = time.Minute
+	// compactInterval is how soon removed blobs give back their disk: the periodic sync is also what compacts.
+	compactInterval = 10 * time.Second
+	startLimit      = time.Minute
 )
 
 // Config is all required.
@@ -76,6 +78,7 @@ func Start(cfg Config, log *slog.Logger) (*Server, error) {
 	}
 	options.Host, options.Port = addr.IP.String(), addr.Port
 	options.JetStream, options.StoreDir, options.SyncAlways = true, cfg.Dir, true
+	options.SyncInterval = compactInterval
 	options.MaxPending = maxPending
 	options.NoSigs = true
 	if s.nats, err = server.NewServer(options); err != nil {
