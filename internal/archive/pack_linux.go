@@ -35,7 +35,7 @@ func Pack(ctx context.Context, w io.Writer, src, mirror *os.Root, options Option
 		if p.mirror, err = newTreeWriter(mirror, options); err != nil {
 			return Totals{}, err
 		}
-		defer func() { err = errors.Join(err, p.mirror.close()) }()
+		defer func() { err = p.mirror.close(err) }()
 	}
 	zipper, err := pgzip.NewWriterLevel(&boundedWriter{w, limits.Packed, limits.errPacked()}, compressionLevel)
 	if err != nil {
@@ -184,6 +184,17 @@ func (p *packer) write(entry Entry, fd int) error {
 		return fmt.Errorf("%.200q shrank while it was packed", entry.Name)
 	}
 	return err
+}
+
+// descriptor is an open regular file, without the system calls that an os.File spends on the poller.
+type descriptor int
+
+func (d descriptor) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(d), p)
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return max(n, 0), err
 }
 
 type boundedWriter struct {

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ func Unpack(ctx context.Context, r io.Reader, dst *os.Root, options Options) (To
 		return Totals{}, err
 	}
 	totals, err := Walk(ctx, r, options.Limits, tree.add)
-	return totals, errors.Join(err, tree.close())
+	return totals, tree.close(err)
 }
 
 // treeWriter creates entries. It keeps the folders above the last one open and names one level in each system call,
@@ -40,7 +41,7 @@ type treeWriter struct {
 	owner   int
 	limits  Limits
 	implied int // folders made for which there was no entry
-	buffer  []byte
+	filler  *filler
 }
 
 type folder struct {
@@ -58,12 +59,13 @@ func newTreeWriter(dst *os.Root, options Options) (*treeWriter, error) {
 	}
 	return &treeWriter{
 		top: top, open: []folder{{fd: int(top.Fd())}},
-		owner: options.Owner, limits: options.Limits.orDefaults(), buffer: make([]byte, blockSize),
+		owner: options.Owner, limits: options.Limits.orDefaults(), filler: startFiller(options.Owner),
 	}, nil
 }
 
-func (t *treeWriter) close() error {
-	return errors.Join(t.leaveTo(0), t.top.Close())
+// close returns the cause of a failure: the filler's, of which err may be only an echo, or else err.
+func (t *treeWriter) close(err error) error {
+	return cmp.Or(t.filler.close(), err, errors.Join(t.leaveTo(0), t.top.Close()))
 }
 
 func (t *treeWriter) fd() int { return t.open[len(t.open)-1].fd }
@@ -143,18 +145,19 @@ func openChild(parent int, name string) (int, error) {
 
 func (t *treeWriter) leaveTo(depth int) (err error) {
 	for _, left := range t.open[depth+1:] {
-		err = errors.Join(err, setTime(left.fd, ".", left.modTime), unix.Close(left.fd))
+		err = errors.Join(err, setTime(left.fd, "", left.modTime), unix.Close(left.fd))
 	}
 	t.open = t.open[:depth+1]
 	return err
 }
 
+// setTime with no name sets that of parent itself.
 func setTime(parent int, name string, modTime time.Time) error {
 	stamp, err := unix.TimeToTimespec(modTime)
 	if err != nil {
 		return err
 	}
-	return unix.UtimesNanoAt(parent, name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.UtimesNanoAt(parent, name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 }
 
 // replacing runs create, again after removing an earlier file or link of that name. A folder is never replaced.
@@ -175,16 +178,22 @@ func unixMode(mode fs.FileMode) uint32 {
 	return uint32(mode.Perm())
 }
 
-func (t *treeWriter) setOwnerAndMode(fd int, mode fs.FileMode) error {
-	if err := unix.Fchown(fd, t.owner, t.owner); err != nil {
-		return err
+// setOwnerAndMode looks first, which is much cheaper than a change: the mode is right unless the umask cut it.
+func setOwnerAndMode(fd, owner int, mode fs.FileMode) error {
+	var stat unix.Stat_t
+	err := unix.Fstat(fd, &stat)
+	if err == nil && (int(stat.Uid) != owner || int(stat.Gid) != owner) {
+		err = unix.Fchown(fd, owner, owner)
 	}
-	return unix.Fchmod(fd, unixMode(mode))
+	if err == nil && stat.Mode&^unix.S_IFMT != unixMode(mode) {
+		err = unix.Fchmod(fd, unixMode(mode))
+	}
+	return err
 }
 
 // addFolder also enters it, since its children usually come next.
 func (t *treeWriter) addFolder(name string, entry Entry) error {
-	err := t.replacing(name, func() error { return unix.Mkdirat(t.fd(), name, 0o700) })
+	err := t.replacing(name, func() error { return unix.Mkdirat(t.fd(), name, unixMode(entry.Mode)) })
 	if err != nil && !errors.Is(err, unix.EISDIR) {
 		return err
 	}
@@ -194,25 +203,19 @@ func (t *treeWriter) addFolder(name string, entry Entry) error {
 	}
 	t.open = append(t.open, folder{name, fd, entry.ModTime})
 	t.current = entry.Name + "/"
-	return t.setOwnerAndMode(fd, entry.Mode)
+	return setOwnerAndMode(fd, t.owner, entry.Mode)
 }
 
 func (t *treeWriter) addFile(name string, entry Entry, content io.Reader) error {
 	var fd int
 	err := t.replacing(name, func() (err error) {
-		fd, err = unix.Openat(t.fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		fd, err = unix.Openat(t.fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, unixMode(entry.Mode))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if _, err = io.CopyBuffer(descriptor(fd), content, t.buffer); err == nil {
-		err = t.setOwnerAndMode(fd, entry.Mode)
-	}
-	if err := errors.Join(err, unix.Close(fd)); err != nil {
-		return err
-	}
-	return setTime(t.fd(), name, entry.ModTime)
+	return t.filler.add(fd, entry, content)
 }
 
 func (t *treeWriter) addSymlink(name string, entry Entry) error {
@@ -244,26 +247,4 @@ func (t *treeWriter) addHardLink(name string, entry Entry) error {
 		return fmt.Errorf("its hard link to %.200q: %w", entry.Link, err)
 	}
 	return nil
-}
-
-// descriptor is an open regular file, without the system calls that an os.File spends on the poller.
-type descriptor int
-
-func (d descriptor) Write(p []byte) (int, error) {
-	for written := 0; written < len(p); {
-		n, err := unix.Write(int(d), p[written:])
-		if err != nil {
-			return written, err
-		}
-		written += n
-	}
-	return len(p), nil
-}
-
-func (d descriptor) Read(p []byte) (int, error) {
-	n, err := unix.Read(int(d), p)
-	if n == 0 && err == nil {
-		return 0, io.EOF
-	}
-	return max(n, 0), err
 }

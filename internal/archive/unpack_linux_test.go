@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
+
+	"dea/internal/testbed"
 )
 
 func TestUnpackKeepsNamesModesTimesAndLinks(t *testing.T) {
@@ -66,6 +68,41 @@ func TestUnpackDropsExtendedAttributes(t *testing.T) {
 	n, err := unix.Listxattr(filepath.Join(top, "app"), names)
 	must(t, err)
 	equal(t, false, bytes.Contains(names[:n], []byte("overlay")))
+}
+
+func TestAFullDiskIsReportedAndNoFileStaysOpen(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		for _, count := range []int{1, 200} { // the failure is found at the end, or in the middle
+			top := t.TempDir()
+			must(t, unix.Mount("small", top, "tmpfs", 0, "size=8k"))
+			items := make([]item, count)
+			for i := range items {
+				items[i] = file(fmt.Sprint(i), strings.Repeat("x", 50_000))
+			}
+			if err := unpack(t, tarOf(t, items...), top, Options{}); !errors.Is(err, unix.ENOSPC) || !strings.HasPrefix(err.Error(), `unpack "0": `) {
+				t.Errorf("%d files: %v", count, err)
+			}
+			must(t, unix.Unmount(top, 0)) // an open file would make it busy
+		}
+	})
+}
+
+func TestFilesOfAnySizeAndNumberArriveWhole(t *testing.T) {
+	var items []item
+	for _, size := range []int{blockSize, 0, blockSize - 1, 1, 2*batches*blockSize + 1} {
+		items = append(items, file(fmt.Sprint("size", size), strings.Repeat("0123456789abc", size/13+1)[:size]))
+	}
+	for i := range 2 * batches * piecesPerBatch {
+		items = append(items, file(fmt.Sprint(i), fmt.Sprint("number ", i)))
+	}
+	for _, pack := range formats {
+		top := t.TempDir()
+		must(t, unpack(t, pack(t, items...), top, Options{}))
+		got := snapshot(t, top)
+		for _, it := range items {
+			equal(t, node{"-rw-r--r--", "0:0", it.text, 1, stamp.UnixNano()}, got[it.name])
+		}
+	}
 }
 
 // besideVictim unpacks next to a folder, and fails if that changes or is linked to.
