@@ -1,9 +1,11 @@
 package buildpacks
 
 import (
+	"fmt"
 	"io/fs"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // App is what detection sees.
@@ -35,11 +37,29 @@ func (app App) holds(patterns ...string) bool {
 	})
 }
 
+// otherLanguages mark an app that needs a buildpack which is not built in.
+var otherLanguages = []string{"build.gradle*", "composer.json", "index.php", "Cargo.toml", "mix.exs", "project.clj", "build.sbt", "*.csproj", "WEB-INF"}
+
 // serverSide marks an app whose index.html is only its front. Serving it as a site would publish its source.
-var serverSide = []string{
-	"[Pp]rocfile*", "Gemfile", "package.json", "go.mod", "pom.xml", "build.gradle*", "composer.json", "Cargo.toml", "mix.exs",
-	"requirements.txt", "pyproject.toml", "Pipfile", ".python-version", "META-INF", "WEB-INF",
-	"*.php", "*/*.php", "*.py", "*.rb", "*.go", "*.pl", "*.cgi", "*.jar", "*.csproj", "server.js",
+var serverSide = slices.Concat(otherLanguages, []string{
+	"[Pp]rocfile*", "Gemfile", "package.json", "go.mod", "pom.xml", "requirements.txt", "pyproject.toml", "Pipfile", ".python-version", "META-INF",
+	"*.php", "*/*.php", "*.py", "*.rb", "*.go", "*.pl", "*.cgi", "*.jar", "server.js",
+})
+
+// Advice says what of an app is left unbuilt by the buildpack that was detected, which may be nil.
+func Advice(app App, detected *Builtin) []string {
+	var advice []string
+	for _, b := range builtins {
+		if detected != nil && b != detected && b.Web == nil && b.claims(app) {
+			advice = append(advice, fmt.Sprintf("The app also looks like %s. To build that too, name both buildpacks, the main one last: -b %s -b %s", b.Title, b.Name, detected.Name))
+		}
+	}
+	for _, pattern := range otherLanguages {
+		if (detected == nil || detected.Web != nil) && app.holds(pattern) {
+			advice = append(advice, fmt.Sprintf("No built-in buildpack builds an app with %s. Give the URL of one that does with -b.", strings.TrimSuffix(pattern, "*")))
+		}
+	}
+	return advice
 }
 
 func (app App) isSite() bool {
@@ -57,7 +77,7 @@ func checkSite(app App) []string {
 }
 
 func (app App) isRunnable() bool {
-	return app.HasCommand || app.holds("Procfile") || app.onlyProgram() != ""
+	return app.HasCommand || app.holds("Procfile") || app.onlyProgram() != "" && !app.holds(otherLanguages...)
 }
 
 var plainName = regexp.MustCompile(`^\w[\w.+-]*$`)

@@ -27,6 +27,7 @@ func TestDetect(t *testing.T) {
 		{"one* two*", false, ""},
 		{"index.html api/login.php", false, ""},
 		{"index.html procfile.txt", false, ""},
+		{"gradlew* build.gradle.kts", false, ""},
 		{"README.md", false, ""},
 	} {
 		files := fstest.MapFS{}
@@ -43,6 +44,19 @@ func TestDetect(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", c.files, got, c.want)
+		}
+	}
+}
+
+func TestAdviceNamesWhatIsLeftUnbuilt(t *testing.T) {
+	for want, files := range map[string]fstest.MapFS{
+		"-b python -b nodejs": {"package.json": {}, "requirements.txt": {}},
+		"with build.gradle.":  {"Procfile": {}, "build.gradle": {}},
+		"with composer.json.": {"composer.json": {}},
+	} {
+		app := App{Files: files}
+		if advice := Advice(app, Detect(app)); len(advice) != 1 || !strings.Contains(advice[0], want) {
+			t.Errorf("got %q, want %q", advice, want)
 		}
 	}
 }

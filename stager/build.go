@@ -2,6 +2,7 @@ package stager
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -54,7 +55,7 @@ func (t *task) build(ctx context.Context, b *buildpack, last bool) error {
 	supplies := t.has(b, "supply") && (!last || finalizes || !t.has(b, "compile"))
 	if !supplies && !finalizes {
 		if !t.has(b, "compile") {
-			return fmt.Errorf("it has only bin/finalize, so it must come last")
+			return errors.New("it has only bin/finalize, so it must come last")
 		}
 		return t.script(ctx, b, "compile", t.log, appDir, inTmp(cache), inTmp(envDir))
 	}
@@ -96,7 +97,7 @@ func (t *task) script(ctx context.Context, b *buildpack, name string, stdout io.
 	}
 	command := slices.Concat(t.exports, []string{"--", inTmp(b.dir, "bin", name)}, args)
 	err := t.run(ctx, container.Process{Args: bash(prelude+runScript, command...), Env: t.buildEnv(), Dir: inTmp(b.dir), Stdout: stdout})
-	if err == exitStatus(statusNotFound) || err == exitStatus(statusNotRunnable) { //nolint:errorlint // run does not wrap it
+	if errors.Is(err, statusNotFound) || errors.Is(err, statusNotRunnable) {
 		t.warnOfCRLF(b, name)
 	}
 	return err
@@ -113,7 +114,7 @@ func (t *task) warnOfCRLF(b *buildpack, script string) {
 // exitStatus is the failure of a process that ran.
 type exitStatus int
 
-const statusNotRunnable, statusNotFound = 126, 127
+const statusNotRunnable, statusNotFound exitStatus = 126, 127
 
 func (s exitStatus) Error() string { return fmt.Sprintf("Script exited with status %d", int(s)) }
 

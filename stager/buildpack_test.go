@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"dea/buildpacks"
 	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
@@ -118,8 +119,13 @@ func TestHabitsOfRealBuildpacks(t *testing.T) {
 			r.wantOutput(r.mustStage(request), "api")
 		}
 
+		// One for monorepos puts a subfolder in the app's place.
+		request := r.request(files{"api/server": "#!/bin/sh\necho moved"}, files{"bin/compile": "#!/bin/sh\nmv $1/api $1.new; rm -r $1; mv $1.new $1"})
+		request.Properties.Buildpacks = append(request.Properties.Buildpacks, "binary")
+		r.wantOutput(r.mustStage(request), "moved")
+
 		// Heroku's for Node.js: a runtime from a file: URL, /dev/stdout, process substitution, and a start through /app.
-		request := r.request(files{"Procfile": "web: runtime", "runtime.tgz": string(files{"bin/runtime": "#!/bin/sh\necho $0"}.tgz(t))}, files{"bin/compile": `#!/bin/bash
+		request = r.request(files{"Procfile": "web: runtime", "runtime.tgz": string(files{"bin/runtime": "#!/bin/sh\necho $0"}.tgz(t))}, files{"bin/compile": `#!/bin/bash
 			set -euo pipefail
 			mkdir -p "$1/.heroku" "$1/.profile.d"
 			tar xzf <(curl -sS "$(<"$3/BINARY_URL")") -C "$1/.heroku"
@@ -171,7 +177,7 @@ func TestAdminBuildpacksAreDetectedInOrder(t *testing.T) {
 		claiming := func(name string) files {
 			// As a zip from GitHub or Windows is: in a folder, and without modes.
 			return files{
-				name + "-main/bin/detect":  "test -e $1/" + name + " && echo ' " + name + " app '",
+				name + "-main/bin/detect":  "mkfifo $1/fifo-" + name + "; test -e $1/" + name + " && echo ' " + name + " app '",
 				name + "-main/bin/compile": "env | grep -r blob-secret - /tmp/env /proc/self/cmdline; echo 'web: echo " + name + "' >$1/Procfile",
 			}
 		}
@@ -188,7 +194,9 @@ func TestAdminBuildpacksAreDetectedInOrder(t *testing.T) {
 		if *reply.DetectedBuildpack != "two app" || *reply.BuildpackKey != "two" || reply.Buildpacks[0].Revision != digestOf(claiming("two").zip(t)) {
 			t.Errorf("%+v", reply)
 		}
-		r.wantOutput(stage(files{"Procfile": "web: echo built-in"}), "built-in")
+		if command := *stage(files{"index.html": ""}).Reply.StartCommand; command != buildpacks.StaticServer {
+			t.Errorf("what no admin buildpack claims starts with %q", command)
+		}
 	})
 }
 

@@ -71,6 +71,11 @@ func TestNodeJS(t *testing.T) {
 			})), "install --frozen-lockfile")
 		}
 
+		r.wantOutput(r.mustStage(r.request(files{
+			"package.json": `{"scripts":{"start":"x"}}`, "yarn.lock": "__metadata:\n",
+			".yarnrc.yml": "yarnPath: .yarn/yarn.cjs\r\n", ".yarn/yarn.cjs": "console.log('own yarn', process.argv[2])",
+		})), "own yarn start")
+
 		const dependencies = `"dependencies":{"greet":"^1.0.0"},"devDependencies":{"tool":"1"}`
 		app := files{
 			"package.json": "\ufeff" + `{"name":"app",` + dependencies + `,"scripts":{"build":"tool","start":"echo $(node app.js) $(cat built)"}}`,
@@ -115,6 +120,11 @@ func TestPython(t *testing.T) {
 		withdraw := func() { r.mirror.Handle("/"+name, http.NotFoundHandler()) }
 		app := files{"requirements.txt": "greet==1.0\r\n", "app.py": "import os, greet; greet.main(); os.system('greet')"}
 		r.threeWays(withdraw, app, files{"vendor/" + name: greet}, "hello\nhello")
+
+		r.wantOutput(r.mustStage(r.request(files{
+			"requirements.txt": "gunicorn", "manage.py": "", "shop/wsgi.py": "",
+			"vendor/gunicorn-1.0-py3-none-any.whl": wheel("gunicorn", "import sys\ndef main(): print(*sys.argv[1:])"),
+		})), "--bind 0.0.0.0:8080 shop.wsgi")
 
 		// The lock file picks the tool. The stack may have a Poetry of its own, which this app would not satisfy.
 		if _, err := exec.LookPath("poetry"); err != nil {

@@ -51,7 +51,7 @@ func (t *task) restoreCache(ctx context.Context) error {
 	case errors.Is(err, transfer.StatusError(http.StatusNotFound)):
 	case err != nil:
 		t.log.warn("Building without the cache: %v", err)
-		return t.tmp.keepOnly(cacheDir)
+		return errors.Join(t.tmp.root.RemoveAll(cacheDir), t.tmp.makeDirs(cacheDir))
 	case totals.Bytes > 0:
 		t.log.step("Downloaded app buildpack cache (%s)", size(totals.Bytes))
 	}
@@ -85,19 +85,16 @@ func (t *task) packCache(ctx context.Context) error {
 }
 
 func (t *task) packCacheFolders(ctx context.Context, folders ...string) (*os.File, error) {
-	if err := t.tmp.keepOnly(cacheDir, folders...); err != nil {
-		return nil, err
-	}
-	root, err := t.tmp.open(cacheDir)
+	kept, err := t.tmp.gather(cacheDir, folders...)
 	if err != nil {
 		return nil, err
 	}
-	defer root.Close()
+	defer kept.root.Close()
 	file, err := t.scratch()
 	if err != nil {
 		return nil, err
 	}
-	if _, err := archive.Pack(ctx, file, root, nil, archive.Options{Limits: t.cacheLimits()}); err != nil {
+	if _, err := archive.Pack(ctx, file, kept.root, nil, archive.Options{Limits: t.cacheLimits()}); err != nil {
 		file.Close()
 		return nil, err
 	}

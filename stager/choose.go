@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dea/buildpacks"
+	"dea/internal/container"
 	"dea/internal/protocol"
 )
 
@@ -93,11 +94,15 @@ func (t *task) detect(ctx context.Context) error {
 			t.detected = cmp.Or(strings.TrimSpace(string(said.data[:min(len(said.data), 255)])), b.name)
 			return nil
 		}
-		if err := errors.Join(t.box.KillAll(ctx), t.tmp.keepOnly(buildpacksDir)); err != nil {
+		remove := container.Process{Args: bash(`chmod -R u+rwX "$1"; rm -rf "$1"`, inTmp(buildpacksDir, b.index)), Env: t.stack.Env, Dir: tmpDir, Stdout: t.log}
+		if err := errors.Join(t.box.KillAll(ctx), t.run(ctx, remove)); err != nil {
 			return err
 		}
 	}
 	builtin := buildpacks.Detect(t.app())
+	for _, advice := range buildpacks.Advice(t.app(), builtin) {
+		t.log.warn("%s", advice)
+	}
 	if builtin == nil {
 		t.warnOfMisnamedProcfile()
 		return fail(protocol.StagingNoAppDetected, "add a Procfile with a line such as \"web: ./server\", or name a buildpack with -b (%s, or a URL)",
@@ -108,5 +113,6 @@ func (t *task) detect(ctx context.Context) error {
 }
 
 func (t *task) app() buildpacks.App {
-	return buildpacks.App{Files: t.appRoot.FS(), HasCommand: t.request.Properties.Meta.Command != ""}
+	files, _ := fs.Sub(t.home, "app") // fails only on a malformed name
+	return buildpacks.App{Files: files, HasCommand: t.request.Properties.Meta.Command != ""}
 }

@@ -79,6 +79,7 @@ func TestLeftoversCannotHoldUpOrChangeADroplet(t *testing.T) {
 			mkfifo $1/fifo $HOME/staging_info.yml
 			rm -r /tmp/cache; mkfifo /tmp/cache
 			ln -s /etc $HOME/logs
+			perl -e 'chdir $ENV{HOME}; mkdir "d" and chdir "d" for 1 .. 20000'
 			setsid bash -c 'while :; do echo >>$0/growing; done' $1 &`}))
 		r.wantOutput(built, "fine")
 		r.wantNothingLeft()

@@ -150,7 +150,7 @@ func (t *task) readProcfile() (map[string]string, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	processes, warnings, err := parseProcfile(raw, t.appRoot.FS())
+	processes, warnings, err := parseProcfile(raw, t.app().Files)
 	for _, warning := range warnings[:min(len(warnings), 10)] {
 		t.log.warn("Procfile: %s", warning)
 	}

@@ -45,7 +45,6 @@ type task struct {
 
 	box       *container.Container
 	home, tmp workspace
-	appRoot   *os.Root
 	hadCache  bool
 
 	buildpacks []*buildpack
@@ -57,6 +56,7 @@ type task struct {
 	outOfMemory, outOfDisk bool
 	procfile, processes    map[string]string
 
+	contents                   workspace // the droplet, unpacked
 	packedDroplet, packedCache *os.File
 	droplet                    *droplet.Droplet
 }
@@ -89,7 +89,7 @@ func (t *task) pipeline() *promise.Promise {
 		).Within(t.cfg.Timeout),
 		promise.New("kill leftovers", t.killLeftovers),
 		promise.New("find processes", t.findProcesses),
-		promise.New("tidy", t.tidy),
+		promise.New("assemble", t.assemble),
 		promise.Parallel(
 			promise.New("pack droplet", t.packDroplet).Undo(t.discardDroplet),
 			promise.New("pack cache", t.packCache).Undo(t.discardCache),
@@ -138,7 +138,7 @@ func (t *task) createContainer(ctx context.Context) (err error) {
 }
 
 func (t *task) destroyContainer(context.Context) error {
-	for _, root := range []*os.Root{t.appRoot, t.tmp.root} {
+	for _, root := range []*os.Root{t.contents.root, t.tmp.root} {
 		if root != nil {
 			root.Close()
 		}
@@ -160,11 +160,7 @@ func (t *task) layOut(context.Context) error {
 		return err
 	}
 	t.home, t.tmp = workspace{t.box.Home(), t.box.Owner()}, workspace{tmp, t.box.Owner()}
-	if err := errors.Join(t.home.makeDirs("app", "deps", "profile.d"), t.tmp.makeDirs(buildpacksDir, cacheDir, envDir)); err != nil {
-		return err
-	}
-	t.appRoot, err = t.home.open("app")
-	return err
+	return errors.Join(t.home.makeDirs("app", "deps", "profile.d"), t.tmp.makeDirs(buildpacksDir, cacheDir, envDir))
 }
 
 func (t *task) downloadPackage(ctx context.Context) error {
@@ -183,18 +179,21 @@ func (t *task) downloadPackage(ctx context.Context) error {
 // killLeftovers ends the daemons that buildpacks left, so that the files hold still while the host reads them.
 func (t *task) killLeftovers(ctx context.Context) error { return t.box.KillAll(ctx) }
 
-// tidy leaves Diego's layout. What tools put in $HOME, credentials among it, is dropped.
-func (t *task) tidy(context.Context) error {
-	if err := errors.Join(t.home.keepOnly(".", "app", "deps", "profile.d"), t.home.makeDirs("deps", "profile.d", "logs", "tmp")); err != nil {
+// assemble makes Diego's layout. What tools put in $HOME, credentials among it, stays behind.
+func (t *task) assemble(context.Context) (err error) {
+	if t.contents, err = t.home.gather(".", "app", "deps", "profile.d"); err != nil {
+		return err
+	}
+	if err := t.contents.makeDirs("deps", "profile.d", "logs", "tmp"); err != nil {
 		return err
 	}
 	if script := configVarsScript(t.released.ConfigVars); script != "" {
-		if err := t.home.write("profile.d/000-config-vars.sh", []byte(script), 0o644); err != nil {
+		if err := t.contents.write("profile.d/000-config-vars.sh", []byte(script), 0o644); err != nil {
 			return err
 		}
 	}
 	if t.supplied {
-		return t.home.write("profile.d/000-a-supplied.sh", []byte(suppliedScript+suppliedStartScript), 0o644)
+		return t.contents.write("profile.d/000-a-supplied.sh", []byte(suppliedScript+suppliedStartScript), 0o644)
 	}
 	return nil
 }
@@ -209,7 +208,7 @@ func (t *task) packDroplet(ctx context.Context) (err error) {
 	}
 	info := droplet.StagingInfo{DetectedBuildpack: t.detected, StartCommand: t.startCommand(), Platform: t.stack.Platform}
 	limits := archive.Limits{Unpacked: min(int64(t.limits.DiskMB)*protocol.MB, archive.MaxUnpacked)}
-	if t.droplet, err = t.cfg.Droplets.Add(ctx, t.home.root, info, t.packedDroplet, limits); err != nil {
+	if t.droplet, err = t.cfg.Droplets.Add(ctx, t.contents.root, info, t.packedDroplet, limits); err != nil {
 		t.packedDroplet.Close()
 		t.outOfDisk = t.home.isFull()
 	}

@@ -1,6 +1,7 @@
 package stager
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -39,9 +40,9 @@ func (w workspace) open(name string) (*os.Root, error) {
 	return w.root.OpenRoot(name + "/.") // the dot makes it an error, not a wait, if name is a FIFO
 }
 
-// write replaces whatever has that name with a regular file.
+// write replaces a file of any kind with a regular file.
 func (w workspace) write(name string, content []byte, mode fs.FileMode) error {
-	if err := w.root.RemoveAll(name); err != nil {
+	if err := w.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	file, err := w.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -106,15 +107,29 @@ func (w workspace) list(name string) ([]string, error) {
 	return names, err
 }
 
-// keepOnly deletes the rest of a folder.
-func (w workspace) keepOnly(dir string, kept ...string) error {
-	names, err := w.list(dir)
+// gather moves some of a folder's entries to a new folder, and opens that. This leaves the rest behind at no cost,
+// where deleting a tree can cost as much as its maker likes. The caller closes the root.
+func (w workspace) gather(dir string, names ...string) (workspace, error) {
+	gathered := rand.Text()
+	if err := w.makeDirs(gathered); err != nil {
+		return workspace{}, err
+	}
 	for _, name := range names {
-		if !slices.Contains(kept, name) {
-			err = errors.Join(err, w.root.RemoveAll(path.Join(dir, name)))
+		if err := w.root.Rename(path.Join(dir, name), path.Join(gathered, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return workspace{}, inQuota(err)
 		}
 	}
-	return err
+	root, err := w.open(gathered)
+	return workspace{root, w.owner}, err
+}
+
+// Open makes a workspace an fs.FS, for looking at names and modes.
+func (w workspace) Open(name string) (fs.File, error) {
+	file, err := w.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
 }
 
 // isFull says whether the disk has next to no room, for bytes or for files.

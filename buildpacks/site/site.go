@@ -1,13 +1,16 @@
-// Package site is the web server of the static buildpack. Its handler keeps no state and is safe for concurrent use.
+// Package site is the web server of the static buildpack. Its handler is safe for concurrent use.
 package site
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"path"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 	"github.com/tg123/go-htpasswd"
@@ -19,6 +22,7 @@ type site struct {
 	settings
 	files     fs.FS
 	passwords *htpasswd.File
+	etags     sync.Map // by file name; a droplet does not change
 }
 
 // New reads an app's Staticfile and Staticfile.auth, and returns what serves its files. Requests are logged to log.
@@ -35,7 +39,7 @@ func New(app fs.FS, log io.Writer) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	serve := gzhttp.GzipHandler(&site{settings, files, passwords})
+	serve := gzhttp.GzipHandler(&site{settings: settings, files: files, passwords: passwords})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(log, r.Method, r.URL.EscapedPath())
 		serve(w, r)
@@ -70,8 +74,10 @@ func (s *site) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.isFile(name):
 		s.send(w, r, name)
+	case s.isFile(path.Join(name, index)) && strings.HasSuffix(r.URL.Path, "/"):
+		s.send(w, r, path.Join(name, index))
 	case s.isFile(path.Join(name, index)), bool(s.Directory) && s.isFolder(name):
-		http.FileServerFS(s).ServeHTTP(w, r) // it adds the slash that relative links need
+		http.FileServerFS(s).ServeHTTP(w, r) // it adds the slash that relative links need, and lists
 	case s.isFile(name + ".html"):
 		s.send(w, r, name+".html")
 	case bool(s.PushState) && s.isFile(index):
@@ -88,11 +94,29 @@ func (s *site) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// send is http.ServeFileFS without its redirect of /index.html, which breaks a service worker's cache.
+// send has browsers check their copies by content. A file's time would tell them nothing after a rollback.
 func (s *site) send(w http.ResponseWriter, r *http.Request, name string) {
-	r = r.Clone(r.Context())
-	r.URL.Path = "/file"
-	http.ServeFileFS(w, r, s, name)
+	file, err := s.Open(name)
+	if err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	defer file.Close()
+	etag, known := s.etags.Load(name)
+	if !known {
+		digest := sha256.New()
+		if _, err := io.Copy(digest, file); err != nil {
+			http.Error(w, "500 the file cannot be read", http.StatusInternalServerError)
+			return
+		}
+		etag = fmt.Sprintf(`W/"%.12x"`, digest.Sum(nil)) // weak, since the body may be gzipped
+		s.etags.Store(name, etag)
+	}
+	w.Header().Set("Etag", etag.(string))
+	w.Header().Set("Cache-Control", "no-cache")
+	content := file.(io.ReadSeeker)
+	_, _ = content.Seek(0, io.SeekStart) // a regular file can
+	http.ServeContent(w, r, name, time.Time{}, content)
 }
 
 func (s *site) isFile(name string) bool {

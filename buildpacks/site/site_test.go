@@ -77,6 +77,25 @@ func TestServing(t *testing.T) {
 	}
 }
 
+func TestBrowsersSeeEachRelease(t *testing.T) {
+	etag := ""
+	for _, c := range []struct {
+		content string
+		status  int
+	}{{"one", 200}, {"one", 304}, {"two", 200}, {"one", 200}} {
+		handler, err := New(app("index.html", c.content), io.Discard)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r, w := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+		r.Header.Set("If-None-Match", etag)
+		handler.ServeHTTP(w, r)
+		if etag = w.Header().Get("Etag"); w.Code != c.status || w.Header().Get("Cache-Control") != "no-cache" {
+			t.Errorf("%s: got %d %v, want %d", c.content, w.Code, w.Header(), c.status)
+		}
+	}
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, files := range map[string]fstest.MapFS{
 		"dist, is not a folder":        app("Staticfile", "root: dist"),
