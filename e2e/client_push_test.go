@@ -37,8 +37,8 @@ applications:
   memory: 64M
 `, "\n", "\r\n"), 0o644)
 		d.save("secrets.yml", "db: {password: hunter2}\n", 0o600)
-		d.save(".profile.d/a.sh", "export ORDER=a\n", 0o644)
-		d.save(".profile", "ORDER=$ORDER,profile\n", 0o644)
+		d.save(".profile.d/a.sh", "export ORDER=a\r\n", 0o644)
+		d.save(".profile", "\ufeffORDER=$ORDER,profile\r\n", 0o644)
 		d.sees(d.fails(1, "push"), `no value for \(\(db.password\)\) on line 6, \(\(odd\)\) on line 5`)
 
 		pushed := d.runs("push", "--vars-file", "secrets.yml", "--var", "odd="+hostile)

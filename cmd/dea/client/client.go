@@ -107,6 +107,8 @@ func takes(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		for i, name := range names {
 			switch {
+			case strings.Contains(name, "APP") && i < len(args) && looksLikePath(args[i]):
+				return fmt.Errorf("%q is a path, where an app's name is needed; push takes its path from -p", args[i])
 			case strings.HasPrefix(name, "["):
 			case i >= len(args) || args[i] == "":
 				return fmt.Errorf("%s is missing: %s", strings.TrimSuffix(name, "..."), cmd.UseLine())
@@ -119,4 +121,8 @@ func takes(names ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+func looksLikePath(name string) bool {
+	return strings.HasPrefix(name, ".") || strings.ContainsAny(name, `/\`)
 }

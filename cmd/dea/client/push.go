@@ -60,7 +60,7 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 	push := app.Push
 	push.Files, push.Buildpacks = tree.Files, slices.Clone(push.Buildpacks)
 	for i, buildpack := range push.Buildpacks {
-		if !manifest.IsLocalBuildpack(buildpack.Name) {
+		if !filepath.IsAbs(buildpack.Name) {
 			continue
 		}
 		local, err := source.Buildpack(ctx, buildpack.Name)
@@ -78,6 +78,9 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 	}
 	if err := s.changed(pushed, err); err != nil {
 		return explainNoRoute(err, push)
+	}
+	if pushed.State == api.AppStopped {
+		return nil
 	}
 	for _, url := range pushed.URLs {
 		if _, err := fmt.Fprintln(s.out, url); err != nil {

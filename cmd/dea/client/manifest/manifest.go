@@ -32,8 +32,10 @@ var ErrNone = errors.New("there is no manifest.yml")
 
 // Find returns path if that is a file, else the manifest in that folder.
 func Find(path string) (string, error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return path, err
+	if info, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("the manifest %s: %w", path, errors.Unwrap(err))
+	} else if !info.IsDir() {
+		return path, nil
 	}
 	for _, name := range []string{"manifest.yml", "manifest.yaml"} {
 		if _, err := os.Lstat(filepath.Join(path, name)); err == nil {

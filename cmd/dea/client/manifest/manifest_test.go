@@ -178,14 +178,15 @@ func TestAnyTextArrivesUnchanged(t *testing.T) {
 }
 
 func TestPathsAreFromTheManifest(t *testing.T) {
-	path := save(t, "manifest.yaml", oneApp+"  path: target\\app.jar\n  buildpacks: [./bp, go, 'git@git.example:a/b.git']")
+	path := save(t, "manifest.yaml", oneApp+"  path: target\\app.jar\n  buildpacks: [./bp, go, heroku/go, go/pack, 'git@git.example:a/b.git']")
 	dir := filepath.Dir(path)
+	testbed.Must(t, os.MkdirAll(dir+"/go/pack", 0o700))
 	found, err := Find(dir)
 	testbed.Must(t, err)
 	m, err := Load(found, Vars{})
 	testbed.Must(t, err)
 	equal(t, m.Apps[0].Path, dir+"/target/app.jar")
-	equal(t, m.Apps[0].Push.Buildpacks, []api.Buildpack{{Name: dir + "/bp"}, {Name: "go"}, {Name: "git@git.example:a/b.git"}})
+	equal(t, m.Apps[0].Push.Buildpacks, []api.Buildpack{{Name: dir + "/bp"}, {Name: "go"}, {Name: "heroku/go"}, {Name: dir + "/go/pack"}, {Name: "git@git.example:a/b.git"}})
 	if _, err := Find(t.TempDir()); !errors.Is(err, ErrNone) {
 		t.Errorf("an empty folder: %v", err)
 	}

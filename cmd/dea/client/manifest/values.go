@@ -3,6 +3,7 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -65,7 +66,7 @@ func within(dir, path string) string {
 func Buildpacks(names []string, dir string) (_ []api.Buildpack, err error) {
 	buildpacks := []api.Buildpack{}
 	for _, name := range names {
-		if IsLocalBuildpack(name) {
+		if isLocal(name, dir) {
 			if name, err = filepath.Abs(within(dir, name)); err != nil {
 				return nil, err
 			}
@@ -79,12 +80,17 @@ func Buildpacks(names []string, dir string) (_ []api.Buildpack, err error) {
 	return buildpacks, nil
 }
 
-var remoteBuildpack = regexp.MustCompile(`^[\w+.-]+://|^[\w.-]+@[\w.-]+:`)
+var (
+	remoteForm = regexp.MustCompile(`^[\w+.-]+://|^[\w.-]+@[\w.-]+:`)
+	localForm  = regexp.MustCompile(`^[./]|\\|^\w:|\.(zip|tgz|tar|gz)$`)
+)
 
-// IsLocalBuildpack tells a path from a URL and from a built-in name. A folder called go does not shadow that name.
-func IsLocalBuildpack(name string) bool {
-	return !remoteBuildpack.MatchString(name) &&
-		(strings.ContainsAny(name, `/\`) || strings.HasPrefix(name, ".") || archiveExtension[filepath.Ext(name)])
+// isLocal tells a path from a URL and from a built-in name. A folder called go does not shadow that name, and
+// heroku/go is a name unless there is such a folder.
+func isLocal(name, dir string) bool {
+	if remoteForm.MatchString(name) {
+		return false
+	}
+	_, err := os.Stat(within(dir, name))
+	return localForm.MatchString(name) || strings.Contains(name, "/") && err == nil
 }
-
-var archiveExtension = map[string]bool{".zip": true, ".tgz": true, ".tar": true, ".gz": true}

@@ -109,7 +109,12 @@ func (t *Tree) finish(ctx context.Context) error {
 		return err
 	}
 	slices.SortFunc(t.Files, func(a, b api.File) int { return cmp.Compare(a.Path, b.Path) })
-	for _, file := range t.Files {
+	for i, file := range t.Files {
+		if isProfile(file) {
+			if err := cleanProfile(&t.Files[i]); err != nil {
+				return err
+			}
+		}
 		target := string(file.Link)
 		if target != "" && !path.IsAbs(target) && !filepath.IsLocal(path.Join(path.Dir(string(file.Path)), target)) {
 			t.Warnings = append(t.Warnings,

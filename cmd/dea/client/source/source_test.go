@@ -217,3 +217,18 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		t.Errorf("left behind: %v", left)
 	}
 }
+
+func TestProfilesFromWindowsAreCleaned(t *testing.T) {
+	root := folder(t, "", ".profile.d/")
+	for name, text := range map[string]string{
+		".profile": "\ufeffA=b\r\n", ".profile.d/latin": "A=\xe9\r.\n", ".profile.d/wide": "\xff\xfeA\x00\r\x00\n\x00", "data": "A\r\n",
+	} {
+		testbed.Must(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o600))
+	}
+	want := []string{"A=b\n", "", "A=\xe9\r.\n", "A\n", "A\r\n"}
+	for i, file := range app(t, root).Files {
+		if file.Size != int64(len(want[i])) || !file.Dir && file.Hash != sha256.Sum256([]byte(want[i])) {
+			t.Errorf("%s is not %q", file.Path, want[i])
+		}
+	}
+}
