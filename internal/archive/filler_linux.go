@@ -70,7 +70,7 @@ func (f *filler) add(fd int, entry Entry, content io.Reader) (err error) {
 			f.next = <-f.free
 		}
 	}
-	if err == io.EOF { //nolint:errorlint // a reader's end is never wrapped
+	if err == io.EOF {
 		return f.next.err
 	}
 	return err
