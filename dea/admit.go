@@ -2,7 +2,6 @@ package dea
 
 import (
 	"fmt"
-	"slices"
 
 	"dea/dea/instance"
 	"dea/internal/protocol"
@@ -20,8 +19,9 @@ func (a *Agent) start(order protocol.Start, staged *reservation) {
 		a.config.Log.Warn("start ignored: the agent is leaving", "app", order.App, "index", *order.Index)
 		return
 	}
-	same := a.instances.matching(protocol.Filter{App: order.App, Version: order.Version, Indices: []int{*order.Index}})
-	if slices.ContainsFunc(same, func(in *instance.Instance) bool { return in.Record().Live() }) {
+	// One that an earlier agent was evacuating is there to be replaced.
+	same := protocol.Filter{App: order.App, Version: order.Version, Indices: []int{*order.Index}, States: []protocol.State{protocol.Starting, protocol.Running}}
+	if len(a.instances.matching(same)) > 0 {
 		a.config.Log.Info("start ignored: the instance is already here", "app", order.App, "index", *order.Index)
 		return
 	}

@@ -83,7 +83,7 @@ func New(cfg Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	dir := cfg.Install.Dir
-	if a.identity, err = loadIdentity(dir, cfg.Log); err != nil {
+	if a.identity, err = loadIdentity(cfg.Install.Work, cfg.Log); err != nil {
 		return nil, err
 	}
 	capacity, err := cfg.Resources.Capacity(dir)
@@ -102,7 +102,7 @@ func New(cfg Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	if a.node.Droplets, err = droplet.Open(droplet.Config{
-		Dir: filepath.Join(dir, "droplets"), BlockThreshold: cfg.CrashBlockUsageRatioThreshold, InodeThreshold: cfg.CrashInodeUsageRatioThreshold,
+		Dir: filepath.Join(cfg.Install.Work, "droplets"), BlockThreshold: cfg.CrashBlockUsageRatioThreshold, InodeThreshold: cfg.CrashInodeUsageRatioThreshold,
 	}); err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func New(cfg Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	if a.stager, err = stager.New(stager.Config{
-		Containers: a.node.Containers, Stacks: a.node.Stacks, Droplets: a.node.Droplets, Dir: filepath.Join(dir, "staging"), Logger: cfg.Log,
+		Containers: a.node.Containers, Stacks: a.node.Stacks, Droplets: a.node.Droplets, Dir: filepath.Join(cfg.Install.Work, "staging"), Logger: cfg.Log,
 		Timeout: cfg.Staging.Timeout, MemoryMB: cfg.Staging.MemoryMB, DiskMB: cfg.Staging.DiskMB, Inodes: cfg.Staging.Inodes,
 		CPUShares: cfg.Staging.CPUShares, Env: cfg.Staging.Environment, Certificates: cfg.Staging.Certificates, Egress: cfg.Staging.Egress,
 	}); err != nil {

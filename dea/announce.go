@@ -92,7 +92,13 @@ func repeat(ctx context.Context, wake <-chan struct{}, send func(), interval fun
 	}
 }
 
+// offline spares the buffer that holds exits and unregisters while NATS is away. What is skipped goes on its return.
+func (n *announcer) offline() bool { return !n.config.Bus.IsConnected() }
+
 func (n *announcer) beat() {
+	if n.offline() {
+		return
+	}
 	beat := protocol.Heartbeat{Agent: n.ID(), Prod: n.config.OnlyProductionApps, Instances: []protocol.InstanceStatus{}}
 	for _, in := range n.instances.all() {
 		// Waiting out a change's hooks keeps a heartbeat from overtaking the routes and the exit that go with it.
@@ -118,7 +124,7 @@ func (n *announcer) advertiseAll() {
 func (n *announcer) advertise(subject string) {
 	n.advertising.Lock()
 	defer n.advertising.Unlock()
-	if n.saidGoodbye() || subject == protocol.SubjectStagingAdvertise && !n.config.Staging.Enabled {
+	if n.offline() || n.saidGoodbye() || subject == protocol.SubjectStagingAdvertise && !n.config.Staging.Enabled {
 		return
 	}
 	free := n.capacity.free()
@@ -167,6 +173,9 @@ func (n *announcer) registerSoon(seconds float64) {
 }
 
 func (n *announcer) registerAll() {
+	if n.offline() {
+		return
+	}
 	for _, in := range n.instances.all() {
 		// Sent in step with the instance's changes, a refresh cannot follow its unregister.
 		in.Settled(func(record *instance.Record) {

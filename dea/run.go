@@ -42,9 +42,11 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 	}
 
 	a.config.Bus.Send(protocol.SubjectComponentAnnounce, a.status.component())
+	var resuming sync.WaitGroup
 	for _, saved := range a.resumable {
-		a.resume(saved)
+		resuming.Go(func() { a.resume(saved) })
 	}
+	resuming.Wait()
 	a.resumable = nil
 	running.Go(func() { check(a.directory.Run(background, func() {})) })
 	running.Go(func() { check(a.status.run(background)) })
@@ -96,7 +98,7 @@ func (a *Agent) serve(ctx context.Context, inbox *inbox) {
 				bailOut, check = time.After(a.config.EvacuationTimeout), time.Tick(100*time.Millisecond)
 			}
 		case <-check:
-			if a.stagings.count() == 0 && !slices.ContainsFunc(a.instances.records(), (*instance.Record).Live) {
+			if a.stagings.count() == 0 && !slices.ContainsFunc(a.instances.records(), func(r *instance.Record) bool { return r.State != protocol.Crashed }) {
 				return
 			}
 		case <-bailOut:
@@ -110,6 +112,7 @@ func (a *Agent) serve(ctx context.Context, inbox *inbox) {
 func (a *Agent) shutDown() {
 	a.config.Log.Info("shutting down")
 	a.announcer.goodbye()
+	a.node.Hurry.Store(true)
 	for _, in := range a.instances.all() {
 		in.Stop(protocol.ReasonShutdown, 0)
 		in.Discard()

@@ -46,7 +46,7 @@ const lastingDelay = 100 * time.Millisecond
 
 func openSavedState(in *install.Install, log *slog.Logger) (*savedState, []instance.Record, error) {
 	s := &savedState{
-		quickDir: filepath.Join(in.RunDir, "instances"), lastingDir: filepath.Join(in.Dir, "instances"),
+		quickDir: filepath.Join(in.RunDir, "instances"), lastingDir: filepath.Join(in.Work, "instances"),
 		log: log, wake: make(chan struct{}, 1), pending: map[string]*instance.Record{},
 	}
 	records := map[string]instance.Record{}
@@ -84,7 +84,7 @@ func fileOf(id string) string { return id + ".json" }
 func whole(r *instance.Record) bool {
 	ending := r.State == protocol.Stopping || r.State == protocol.Crashed || r.State == protocol.Evacuating
 	return r.App != "" && r.Limits.Validate() == nil && (r.Live() || ending) && (r.Ending != nil) == ending &&
-		(r.Container != nil || !r.Healthy)
+		(r.Container == nil && !r.Healthy || r.Container != nil && r.Container.InitVersion > 0)
 }
 
 var errNewerFormat = errors.New("a newer dea wrote it: run that version")

@@ -123,7 +123,7 @@ func TestAgentProbesForLife(t *testing.T) {
 }
 
 func TestAgentEnvironmentAndProfile(t *testing.T) {
-	withAgent(t, `post_setup_hook: export ORDER="$ORDER,hook"`, func(t *testing.T, a *testbed.Agent) {
+	withAgent(t, `post_setup_hook: export ORDER="$ORDER,hook"`+"\nbind_mounts: [{src_path: /usr/bin, dst_path: /opt/given}]", func(t *testing.T, a *testbed.Agent) {
 		order := a.Order("shop", map[string]string{
 			"app/probe.pl": testbed.ProbeApp, "staging_info.yml": "start_command: perl probe.pl",
 			"profile.d/z": "export ORDER=deps$UNSET; return; ORDER=wrong", "app/.profile.d/b.sh": "ORDER=$ORDER,b; set -- x y",
@@ -164,7 +164,7 @@ func TestAgentEnvironmentAndProfile(t *testing.T) {
 		if !strings.HasPrefix(env["PATH"], "/home/vcap/app/bin:/") {
 			t.Errorf("PATH is %q", env["PATH"])
 		}
-		wantEqual(t, "umask and descriptors", inside(t, route, "umask; ulimit -n; readlink /app"), "0077\n1024\n/home/vcap/app")
+		wantEqual(t, "umask, descriptors, a bind mount and /app", inside(t, route, "umask; ulimit -n; /opt/given/readlink /app"), "0077\n1024\n/home/vcap/app")
 	})
 }
 
@@ -173,7 +173,7 @@ func TestAgentRunsHooksAndNoStopHookKeepsAnAppAlive(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		scripts, settings := map[string]string{}, "hooks:\n"
 		for _, name := range []string{"before_start", "after_start", "before_stop", "after_stop"} {
-			scripts[name] = `echo ` + name + ` $WORD $(id -un) $(cat /proc/[0-9]*/comm | grep -c perl); test "$FAIL" != ` + name
+			scripts[name] = `echo ` + name + ` $WORD $(id -un) $(cat /proc/[0-9]*/comm | grep -c perl); sleep ${NAP:-0}; test "$FAIL" != ` + name
 		}
 		dir := testbed.Folder(t, scripts)
 		for name := range scripts {
@@ -186,6 +186,11 @@ func TestAgentRunsHooksAndNoStopHookKeepsAnAppAlive(t *testing.T) {
 			a.Send(order)
 			wantEqual(t, "description", a.Exited.Next().Description, "failed to start: "+name+": the hook exited with status 1")
 		}
+
+		order.URIs, order.Env = nil, []string{"NAP=2"}
+		order.Command = "until grep -qs sleep /proc/[0-9]*/comm; do :; done"
+		a.Send(order)
+		wantEqual(t, "an exit during a hook", a.Exited.Next().Description, "app instance exited with status 0")
 
 		order = a.Order("worker", nil)
 		order.URIs, order.Command, order.Env = nil, "perl -e sleep", []string{"WORD=hi", "FAIL=before_stop"}
@@ -259,6 +264,13 @@ func TestAgentDrainsBeforeItTerminates(t *testing.T) {
 		}
 		conn.Close()
 		awaitCount(t, a, "shop", 0)
+
+		conn, err = net.Dial("tcp", fmt.Sprint("127.0.0.1:", a.Run(a.Order("shop", nil)).Port))
+		testbed.Must(t, err)
+		defer conn.Close()
+		a.Bus.Send(protocol.SubjectStop, protocol.Stop{Filter: appFilter("shop"), DrainSeconds: 600})
+		wantEqual(t, "state", findApp(a, "shop")[0].State, protocol.Stopping)
+		wantEqual(t, "status of a shutdown, which waits for no drain", a.End(syscall.SIGINT), 0)
 	})
 }
 

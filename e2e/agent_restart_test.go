@@ -99,7 +99,7 @@ func TestAnExitWhileTheAgentIsDownIsReportedOnce(t *testing.T) {
 func awaitLasting(t *testing.T, a *testbed.Agent, count int) {
 	t.Helper()
 	testbed.Eventually(t, func() error {
-		if saved := testbed.Shell(t, `cat "$1"/instances/*.json || true`, a.DataDir); strings.Count(saved, `"RUNNING"`) != count {
+		if saved := testbed.Shell(t, `cat "$1"/dea-node/instances/*.json || true`, a.DataDir); strings.Count(saved, `"RUNNING"`) != count {
 			return fmt.Errorf("saved: %s", saved)
 		}
 		return nil
@@ -130,9 +130,9 @@ func TestDamagedStateKillsNoAppAndNewerStateIsRefused(t *testing.T) {
 		route := a.Run(a.Order("shop", nil))
 		page := testbed.Page(t, urlOf(route), "")
 		for _, damage := range []string{
-			`truncate -s 40 "$1"/instances/*.json; echo '{"format":1}' >"$1"/instances/.json; mkdir "$1"/instances/odd`,
+			`truncate -s 40 "$1"/dea-node/instances/*.json; echo '{"format":1}' >"$1"/dea-node/instances/.json; mkdir "$1"/dea-node/instances/odd`,
 			`for f in /run/dea/*/instances/*.json; do head -c 300 /dev/urandom >$f; done`,
-			`rm -r "$1"/instances; : >"$1"/agent.json`,
+			`rm -r "$1"/dea-node/instances; : >"$1"/dea-node/agent.json`,
 		} {
 			a.End(syscall.SIGUSR1)
 			testbed.Shell(t, damage, a.DataDir)
@@ -142,13 +142,13 @@ func TestDamagedStateKillsNoAppAndNewerStateIsRefused(t *testing.T) {
 		}
 
 		a.End(syscall.SIGUSR1)
-		testbed.Shell(t, `sed -i 's/"format":1/"format":2/' "$1"/instances/*.json`, a.DataDir)
+		testbed.Shell(t, `sed -i 's/"format":1/"format":2/' "$1"/dea-node/instances/*.json`, a.DataDir)
 		refused := testbed.Finish(t, exec.Command(testbed.Binary(t, "dea"), "agent", "--config", a.ConfigFile))
 		if refused.Status != 1 || !strings.Contains(refused.Stderr, "a newer dea wrote it") {
 			t.Errorf("with newer state: %+v", refused)
 		}
 		wantEqual(t, "instance and pid", testbed.Page(t, urlOf(route), ""), page)
-		testbed.Shell(t, `sed -i 's/"format":2/"format":1/' "$1"/instances/*.json`, a.DataDir)
+		testbed.Shell(t, `sed -i 's/"format":2/"format":1/' "$1"/dea-node/instances/*.json`, a.DataDir)
 		a.Boot()
 	})
 }
@@ -158,6 +158,10 @@ func TestAKillInTheMiddleOfWorkLeaksNothing(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		a := testbed.NewAgent(t, "pool_size: 2")
 		before := testbed.Footprint(t, a.DataDir)
+		testbed.Shell(t, `cd "$1"; mkdir logs staging droplets instances; tee {logs,staging,droplets,instances}/mine </dev/null`, a.DataDir)
+		defer func() {
+			wantEqual(t, "files of the operator's", testbed.Shell(t, `ls "$1"/*/mine | wc -l`, a.DataDir), "4")
+		}()
 		a.Boot()
 		order := a.Order("shop", nil)
 		for round, delay := range []time.Duration{0, 1, 2, 4, 8, 15, 30, 60, 120, 250} {
@@ -187,7 +191,7 @@ func TestAKillInTheMiddleOfWorkLeaksNothing(t *testing.T) {
 		}
 		wantEqual(t, "exit status", a.End(syscall.SIGTERM), 0)
 		testbed.AwaitFootprint(t, a.DataDir, before)
-		wantEqual(t, "files left", testbed.Shell(t, `find "$1"/{instances,logs,staging} /run/dea -mindepth 1 ! -name ports`, a.DataDir), "")
+		wantEqual(t, "files left", testbed.Shell(t, `find "$1"/dea-node/{instances,logs,staging} /run/dea -mindepth 1 ! -name ports`, a.DataDir), "")
 		reported := map[string]bool{}
 		for len(a.Exited.C) > 0 {
 			if exit := a.Exited.Next(); reported[exit.ID] {

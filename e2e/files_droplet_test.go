@@ -52,7 +52,7 @@ func TestFilesAllThreeDropletLayoutsRun(t *testing.T) {
 
 // filesStored lists the node's droplets, and anything else in their folder.
 func filesStored(t *testing.T, a *testbed.Agent) []string {
-	names, err := filepath.Glob(filepath.Join(a.DataDir, "droplets", "*"))
+	names, err := filepath.Glob(filepath.Join(a.DataDir, "dea-node", "droplets", "*"))
 	testbed.Must(t, err)
 	for i, name := range names {
 		names[i] = filepath.Base(name)

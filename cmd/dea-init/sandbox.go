@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"unsafe"
 
@@ -62,6 +64,12 @@ func yieldToInit(pid, processes int) {
 
 // releaseSharedMemory frees what would hold memory for as long as a crashed container is kept.
 func releaseSharedMemory() {
+	_ = filepath.WalkDir("/dev/shm", func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700) // the top one is not ours to change, and need not be
+		}
+		return nil
+	})
 	entries, _ := os.ReadDir("/dev/shm")
 	for _, entry := range entries {
 		_ = os.RemoveAll("/dev/shm/" + entry.Name())

@@ -15,7 +15,11 @@ func newLogger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, n
 // cannot cut the clean-up short, and so is a reader of our output that has gone.
 func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP)
+	stops := []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stops = append(stops, syscall.SIGHUP)
+	}
+	return signal.NotifyContext(ctx, stops...)
 }
 
 // printReady writes the one line that a server prints on standard output.

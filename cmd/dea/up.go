@@ -81,8 +81,9 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	if err != nil {
 		return err
 	}
+	storeDir := filepath.Join(node.Install.Dir, "nats")
 	nats, err := natsd.Start(natsd.Config{
-		Addr: f.nats, Dir: filepath.Join(node.Install.Dir, "nats"), BusPassword: secrets.BusPassword, StorePassword: secrets.StorePassword,
+		Addr: f.nats, Dir: storeDir, BusPassword: secrets.BusPassword, StorePassword: secrets.StorePassword,
 	}, log.With("part", "nats"))
 	if err != nil {
 		return err
@@ -113,6 +114,7 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	control := controller.Config{
 		Addr: f.api, Token: secrets.Token, Domain: node.Domain, RouterScheme: scheme, RouterPort: front.Port, RouteAPI: scheme == "https",
 	}
+	control.StoreDir = storeDir
 	if plain := rt.HTTPAddr(); plain != nil {
 		control.RouterAddr = reachable(plain.String())
 	}

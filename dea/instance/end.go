@@ -47,11 +47,11 @@ func (in *Instance) closePort(context.Context) error { return in.box.ClosePort()
 
 // drain waits for the routers, which have been told, to finish their requests and hang up.
 func (in *Instance) drain(ctx context.Context, limit time.Duration) error {
-	for began := time.Now(); time.Since(began) < limit; {
+	for began := time.Now(); time.Since(began) < limit && !in.node.Hurry.Load(); {
 		if sockets, err := in.box.Sockets(); err != nil || sockets.Serving == 0 {
 			return err
 		}
-		if err := in.pause(ctx, time.Millisecond+time.Since(began)/4); err != nil {
+		if err := in.pause(ctx, min(time.Millisecond+time.Since(began)/4, 250*time.Millisecond)); err != nil {
 			return nil // the app or the agent is leaving anyway
 		}
 	}

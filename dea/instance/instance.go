@@ -33,6 +33,7 @@ type Node struct {
 	Scripts       config.Hooks
 	HealthTimeout time.Duration // where a message gives none
 	Hooks         []Hook
+	Hurry         atomic.Bool // once set, no stop waits for connections to end
 	Log           *slog.Logger
 }
 

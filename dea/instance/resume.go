@@ -2,10 +2,14 @@ package instance
 
 import (
 	"context"
+	"time"
 
 	"dea/internal/container"
 	"dea/internal/protocol"
 )
+
+// rejoinPatience is short, because the agent serves nobody until every instance is resumed.
+const rejoinPatience = 2 * time.Second
 
 // Resume takes up an instance that an earlier agent saved. The container is nil if it is gone. Run comes next.
 func Resume(ctx context.Context, node *Node, saved Record, box *container.Container) *Instance {
@@ -14,7 +18,7 @@ func Resume(ctx context.Context, node *Node, saved Record, box *container.Contai
 	if in.box = box; box != nil {
 		in.files.Store(box)
 		in.droplet = node.Droplets.Hold(saved.SHA1)
-		ctx, cancel := context.WithTimeout(ctx, killLimit)
+		ctx, cancel := context.WithTimeout(ctx, rejoinPatience)
 		defer cancel()
 		var err error
 		if in.app, err = box.Rejoin(ctx); err != nil && saved.State != protocol.Crashed {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
+	"time"
 
 	"dea/internal/container"
 	"dea/internal/promise"
@@ -81,6 +83,11 @@ func (in *Instance) mountDroplet(context.Context) error {
 	}
 	in.files.Store(in.box)
 	in.env = in.environment()
+	for _, variable := range in.env { // the message's own were checked, but not those made from its services
+		if err := protocol.ValidateEnv([]string{variable}); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -127,6 +134,9 @@ func (in *Instance) script(name, text string) *promise.Promise {
 		exit, err := in.box.Run(ctx, container.Process{
 			Args: []string{bash, "-c", text, name}, Env: in.env, Dir: container.HomeDir, Private: true,
 		})
+		if err == nil && exit.Signal == int(syscall.SIGKILL) && in.app != nil && errors.Is(in.pause(ctx, time.Second), errExited) {
+			return errExited // which took the hook with it
+		}
 		if err == nil && exit.Status != 0 {
 			err = fmt.Errorf("the hook exited with status %d", exit.Status)
 		}

@@ -53,6 +53,8 @@ type Handle struct {
 	Pid     int    `json:"pid"`
 	Started uint64 `json:"started"` // the pid's start time, which tells it from a later owner of the number
 	Limits  Limits `json:"limits"`
+
+	InitVersion int `json:"init_version"`
 }
 
 // Container is one running dea-init with its namespaces, cgroups, veth and disk.
@@ -76,7 +78,7 @@ type Container struct {
 
 func (r *Runtime) newContainer(index int) *Container {
 	c := &Container{runtime: r, index: index}
-	c.handle.Index = index
+	c.handle.Index, c.handle.InitVersion = index, initproto.Version
 	c.destroy = sync.OnceValue(c.tearDown)
 	return c
 }

@@ -154,7 +154,7 @@ func (m *diskMaker) format(size diskSize) (template, error) {
 		return nil, err
 	}
 	defer image.Close()
-	mkfs := exec.Command(m.mkfs, "-q", "-F", "-m", "0", "-T", "default",
+	mkfs := exec.Command(m.mkfs, "-q", "-F", "-m", "0", "-T", "default", "-U", "clear",
 		"-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(inodeSize), "-N", strconv.Itoa(max(size.inodes, 32)),
 		"-O", "^has_journal,^resize_inode,sparse_super2", "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0", "/proc/self/fd/3")
 	mkfs.ExtraFiles = []*os.File{image}

@@ -91,3 +91,9 @@ func (s *indexSet) release(index int) {
 	defer s.mu.Unlock()
 	delete(s.used, index)
 }
+
+func (s *indexSet) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.used)
+}

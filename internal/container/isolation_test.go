@@ -49,6 +49,8 @@ func TestAnAppIsNobodySpecial(t *testing.T) {
 		c.fails("unshare -U true", "Operation not permitted")
 		c.fails(fmt.Sprintf(`perl -e 'socket(S, %d, 1, 0) or die "$!"'`, unix.AF_VSOCK), "Function not implemented")
 
+		c.fails(fmt.Sprintf(`perl -e 'socketpair(A, B, %d, 1, 0) or die "$!"'`, unix.AF_TIPC), "Function not implemented")
+
 		c.prints("for signal in TERM INT HUP QUIT ABRT SEGV KILL STOP USR1; do kill -$signal 1; done", "")
 		c.prints("echo still here >/dev/stderr", "still here")
 	})
@@ -84,6 +86,8 @@ func TestLimitsHoldAndSpareTheNeighbour(t *testing.T) {
 		}
 
 		c := b.claim("", small)
+		c.prints("cat /proc/sys/user/max_inotify_{instances,watches}",
+			testbed.Shell(b, `for f in /proc/sys/user/max_inotify_{instances,watches}; do echo $(($(cat $f) / 8)); done`))
 		c.prints("ulimit -Sn; ulimit -Hn", "100\n100")
 		c.prints(`perl -e 'push @open, $f while open($f = undef, "<", "/dev/null"); print "$!"'`, "Too many open files")
 

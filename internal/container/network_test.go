@@ -234,7 +234,7 @@ func TestBesideDockerAndUfwAndSystemd(t *testing.T) {
 			ip route add 10.252.0.0/21 via 198.51.100.1
 			echo 1 >/proc/sys/net/ipv4/ip_forward
 			nft 'table ip filter {
-				chain FORWARD { type filter hook forward priority 0; policy drop; }
+				chain FORWARD { type filter hook forward priority 0; policy drop; ct original ip daddr 192.0.2.1 accept; }
 				chain INPUT { type filter hook input priority 0; policy drop; iif lo accept; ct state established accept; }
 			}'
 			mkdir -p /run/systemd/resolve; echo nameserver `+privateAddress+` >/run/systemd/resolve/resolv.conf`)
@@ -270,6 +270,7 @@ func TestBesideDockerAndUfwAndSystemd(t *testing.T) {
 func TestNothingElseIsForwardedAndInstallsKeepApart(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		testbed.Shell(t, makeWorld+`
+			echo 1 >/proc/sys/net/ipv4/ip_forward
 			ip netns add lan
 			ip link add lan type veth peer name in netns lan
 			ip addr add 192.0.2.1/24 dev lan; ip link set lan up
@@ -277,6 +278,13 @@ func TestNothingElseIsForwardedAndInstallsKeepApart(t *testing.T) {
 		mockInWorld(t, publicAddress+":80")
 		stays := openBed(t, containertest.Config(t)).claim("")
 		stays.serve()
+		testbed.Shell(t, "echo 0 >/proc/sys/net/ipv4/ip_forward")
+		testbed.Eventually(t, func() error {
+			if testbed.Shell(t, "cat /proc/sys/net/ipv4/ip_forward") != "1" {
+				return errors.New("forwarding is still off")
+			}
+			return nil
+		})
 		t.Run("a second install", func(t *testing.T) {
 			c := openBed(t, containertest.Config(t)).claim("", func(spec *container.Spec) {
 				spec.Egress = []protocol.EgressRule{{Protocol: "all", Destination: "10.0.0.0/8"}}

@@ -89,31 +89,46 @@ func (a *App) Forget() {
 
 // Launch starts the container's one app. It outlives the context, and us.
 func (c *Container) Launch(ctx context.Context, p Process) (*App, error) {
-	return c.watch(ctx, c.runRequest(p, true))
-}
-
-// Rejoin finds the app of an adopted container. If it ended meanwhile, it is Done already.
-func (c *Container) Rejoin(ctx context.Context) (*App, error) {
-	return c.watch(ctx, initproto.Request{Watch: true})
-}
-
-func (c *Container) watch(ctx context.Context, request initproto.Request) (*App, error) {
-	conn, exit, err := c.request(ctx, request)
+	conn, _, err := c.request(ctx, c.runRequest(p, true))
 	if err != nil {
 		return nil, err
 	}
-	app := &App{conn: conn, done: make(chan struct{}), exit: exit}
-	await := func() {
-		defer close(app.done)
-		defer conn.Close()
-		if app.exit == nil {
-			app.exit, _ = conn.ReadReply()
-		}
+	app := &App{conn: conn, done: make(chan struct{})}
+	go app.await()
+	return app, nil
+}
+
+// await reads until the exit, or the end of the container.
+func (a *App) await() {
+	defer close(a.done)
+	defer a.conn.Close()
+	for err := error(nil); a.exit == nil && err == nil; {
+		a.exit, err = a.conn.ReadReply()
 	}
-	if exit != nil {
-		await()
-	} else {
-		go await()
+}
+
+// Rejoin finds the app of an adopted container. If it ended meanwhile, it is Done already. A dea-init that has not
+// answered when the context ends is only slow: its app is taken to be running, and is watched all the same.
+func (c *Container) Rejoin(ctx context.Context) (*App, error) {
+	conn, err := initproto.Dial(c.socket())
+	if err != nil {
+		return nil, err
+	}
+	if err := conn.Request(initproto.Request{Watch: true}); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	app, running := &App{conn: conn, done: make(chan struct{})}, make(chan struct{})
+	go func() {
+		var err error
+		if app.exit, err = conn.ReadReply(); app.exit == nil && err == nil {
+			close(running)
+		}
+		app.await()
+	}()
+	select {
+	case <-running:
+	case <-app.done:
+	case <-ctx.Done():
 	}
 	return app, nil
 }

@@ -78,7 +78,7 @@ func TestStopGivesTheWholeTreeItsGrace(t *testing.T) {
 func TestOrphansAreReapedAndEndWithTheApp(t *testing.T) {
 	isolated(t, func(b *bed) {
 		c := b.claim("", func(spec *container.Spec) { spec.Limits.Processes = 600 })
-		app := c.launch(`perl -e 'for (1..500) { fork or do { fork; exit }; wait }'; setsid sleep 1000 & echo made; until test -e go; do sleep .05; done; exit 42`)
+		app := c.launch(`perl -e 'for (1..500) { fork or do { fork; exit }; wait }'; mkdir /dev/shm/d; touch /dev/shm/d/f; chmod 0 /dev/shm/d; setsid sleep 1000 & echo made; until test -e go; do sleep .05; done; exit 42`)
 		c.awaitLog("made")
 		c.awaitNo("perl")
 		c.prints("touch go", "")
@@ -88,6 +88,7 @@ func TestOrphansAreReapedAndEndWithTheApp(t *testing.T) {
 		if names, _ := c.try("cat /proc/[0-9]*/comm"); strings.Contains(names, "sleep") {
 			b.Errorf("a daemon outlived the app: %q", names)
 		}
+		c.prints("ls /dev/shm", "")
 	})
 }
 

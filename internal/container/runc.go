@@ -1,8 +1,11 @@
 package container
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/opencontainers/cgroups"
 	devices "github.com/opencontainers/cgroups/devices/config"
@@ -46,8 +49,14 @@ func (c *Container) runcConfig(root *rootFS) *configs.Config {
 		Networks:        []*configs.Network{{Type: "loopback"}},
 		Cgroups:         &cgroups.Cgroup{Path: c.runtime.cgroups.pathOf(c.name()), Resources: &cgroups.Resources{}},
 		MaskPaths:       slices.Concat(hostSecrets, root.masked),
-		Rlimits:         []configs.Rlimit{{Type: unix.RLIMIT_CORE}},
-		Sysctl:          map[string]string{"kernel.shm_rmid_forced": "1"}, // shared memory goes with its last user
+		// The kernel also charges queued signals, message queues and inotify to the user who made the namespace,
+		// which is the host's root. So each container gets only a part of root's allowance.
+		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_CORE}, shareOf(unix.RLIMIT_SIGPENDING), shareOf(unix.RLIMIT_MSGQUEUE)},
+		Sysctl: map[string]string{
+			"user.max_inotify_instances": shareOfSysctl("/proc/sys/user/max_inotify_instances"),
+			"user.max_inotify_watches":   shareOfSysctl("/proc/sys/user/max_inotify_watches"),
+			"kernel.shm_rmid_forced":     "1", // shared memory goes with its last user
+		},
 	}
 	for _, name := range deviceNames {
 		config.Devices = append(config.Devices, &devices.Device{Path: "/dev/" + name, FileMode: 0o666, Rule: devices.Rule{Type: devices.CharDevice}})
@@ -68,4 +77,18 @@ func (c *Container) runcConfig(root *rootFS) *configs.Config {
 		})
 	}
 	return config
+}
+
+const shares = 8
+
+func shareOf(resource int) configs.Rlimit {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(resource, &limit) // fails only for an unknown resource
+	return configs.Rlimit{Type: resource, Soft: limit.Cur / shares, Hard: limit.Cur / shares}
+}
+
+func shareOfSysctl(path string) string {
+	text, _ := os.ReadFile(path) // where it is missing, setting it fails and says so
+	limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return strconv.Itoa(limit / shares)
 }

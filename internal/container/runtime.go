@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"dea/internal/initproto"
 	"dea/internal/install"
 	"dea/internal/network"
 	"dea/internal/stack"
@@ -74,6 +75,11 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 		stop:     func() {},
 	}
 	r.lastClaim.Store(&time.Time{})
+	for _, handle := range keep {
+		if handle.InitVersion != initproto.Version {
+			return nil, nil, fmt.Errorf("a saved container speaks version %d of dea-init's protocol, and this dea version %d: stop it with the dea that started it", handle.InitVersion, initproto.Version)
+		}
+	}
 	if err := r.prepareHost(); err != nil {
 		return nil, nil, err
 	}
@@ -86,10 +92,11 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 	}
 	config.Install.Occupied = true
 	if err := r.warmUp(); err != nil {
-		if len(links) > 0 {
-			return nil, nil, errors.Join(err, r.Leave())
+		if len(links) == 0 {
+			return nil, nil, errors.Join(err, r.Close())
 		}
-		return nil, nil, errors.Join(err, r.Close())
+		// The adopted apps need their agent, all the more if it is they who filled the disk.
+		config.Log.Error("no new container can be made", "error", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	r.stop = stop
@@ -100,8 +107,8 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 
 func (r *Runtime) slotsDir() string { return filepath.Join(r.config.Install.RunDir, "slots") }
 func (r *Runtime) runcDir() string  { return filepath.Join(r.config.Install.RunDir, "runc") }
-func (r *Runtime) logsDir() string  { return filepath.Join(r.config.Install.Dir, "logs") }
-func (r *Runtime) toolsDir() string { return filepath.Join(r.config.Install.Dir, "tools") }
+func (r *Runtime) logsDir() string  { return filepath.Join(r.config.Install.Work, "logs") }
+func (r *Runtime) toolsDir() string { return filepath.Join(r.config.Install.Work, "tools") }
 
 func (r *Runtime) prepareHost() (err error) {
 	if err := checkKernel(); err != nil {
@@ -191,10 +198,14 @@ func (r *Runtime) emptyPool() error {
 // teardownWidth is well above the number of cores, because a tear-down mostly waits for the kernel.
 const teardownWidth = 32
 
-// Leave ends the runtime and lets the claimed containers run on, for the next agent.
+// Leave ends the runtime and lets the claimed containers run on, for the next agent. With none, it is Close.
 func (r *Runtime) Leave() error {
-	defer r.network.Leave()
-	return r.emptyPool()
+	err := r.emptyPool()
+	if r.indexes.count() == 0 {
+		return errors.Join(err, r.Close())
+	}
+	r.network.Leave()
+	return err
 }
 
 // Close destroys every container and takes all that was ours off the host.

@@ -45,12 +45,12 @@ func seccompProgram() ([]bpf.Instruction, error) {
 		switch name := info.SyscallNumbers[number]; {
 		case slices.Contains(forbiddenCalls, name):
 			forbidden.Names = append(forbidden.Names, name)
-		case !slices.Contains(absentCalls, name) && name != "clone" && name != "socket":
+		case !slices.Contains(absentCalls, name) && name != "clone" && name != "socket" && name != "socketpair":
 			allowed.Names = append(allowed.Names, name)
 		}
 	}
 	// The library does not reload the call's number after a failed condition. This order makes that harmless:
-	// flags that name a namespace are never the number of socket, and nothing follows socket.
+	// flags that name a namespace are never a call's number, and a family that is socketpair's number is not AF_UNIX.
 	checked := seccomp.SyscallGroup{Action: seccomp.ActionAllow, NamesWithCondtions: []seccomp.NameWithConditions{
 		{Name: "clone", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.BitsNotSet, Value: namespaceFlags}}},
 	}}
@@ -59,6 +59,9 @@ func seccompProgram() ([]bpf.Instruction, error) {
 			Name: "socket", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.Equal, Value: family}},
 		})
 	}
+	checked.NamesWithCondtions = append(checked.NamesWithCondtions, seccomp.NameWithConditions{
+		Name: "socketpair", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.Equal, Value: unix.AF_UNIX}},
+	})
 	// The library allows only a bare action as the default, so the closing return is given its errno afterwards.
 	policy := seccomp.Policy{DefaultAction: seccomp.ActionErrno}
 	for names := range slices.Chunk(allowed.Names, 200) { // a conditional jump reaches 255 instructions

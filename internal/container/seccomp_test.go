@@ -42,9 +42,9 @@ func TestSeccompVerdictOfEveryCall(t *testing.T) {
 		} else if !known || slices.Contains(absentCalls, name) {
 			want = absent
 		}
-		check(info.ID, number, unix.AF_INET, want)
-		check(arch.I386.ID, number, unix.AF_INET, absent)
-		check(info.ID, number|arch.X32.SeccompMask, unix.AF_INET, absent)
+		check(info.ID, number, unix.AF_UNIX, want)
+		check(arch.I386.ID, number, unix.AF_UNIX, absent)
+		check(info.ID, number|arch.X32.SeccompMask, unix.AF_UNIX, absent)
 	}
 	for bit := range 32 {
 		want := allowed
@@ -53,11 +53,14 @@ func TestSeccompVerdictOfEveryCall(t *testing.T) {
 		}
 		check(info.ID, unix.SYS_CLONE, 1<<bit|uint32(unix.SIGCHLD), want)
 	}
-	for family := range uint64(unix.AF_MAX) {
+	for family := range uint64(1000) {
 		want := absent
 		if slices.Contains(socketFamilies, family) {
 			want = allowed
 		}
 		check(info.ID, unix.SYS_SOCKET, uint32(family), want)
+		if family != unix.AF_UNIX {
+			check(info.ID, unix.SYS_SOCKETPAIR, uint32(family), absent)
+		}
 	}
 }

@@ -20,6 +20,7 @@ const SharedDir = "/run/dea"
 // Install is a locked data folder.
 type Install struct {
 	Dir    string // absolute
+	Work   string // within Dir, for what the agent sweeps: nothing of anyone else's can be there
 	ID     string // eight hex digits; names cgroups, interfaces and the nftables table
 	RunDir string // for what lives exactly as long as containers do
 	// Occupied is true while containers, or what they need of the host, may exist. It starts as the last run left it.
@@ -43,6 +44,9 @@ func Open(dir string) (*Install, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkOwner(dir); err != nil {
+		return nil, err
+	}
 	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -53,7 +57,7 @@ func Open(dir string) (*Install, error) {
 	}
 	// An id made from the path cannot be lost or copied, so leftovers are found even after the folder is deleted.
 	sum := sha256.Sum256([]byte(dir))
-	in := &Install{Dir: dir, ID: hex.EncodeToString(sum[:4]), lock: lock}
+	in := &Install{Dir: dir, Work: filepath.Join(dir, "dea-node"), ID: hex.EncodeToString(sum[:4]), lock: lock}
 	in.RunDir = filepath.Join(SharedDir, in.ID)
 	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil
 	for _, dir := range []string{SharedDir, in.RunDir} {
@@ -63,7 +67,19 @@ func Open(dir string) (*Install, error) {
 			return nil, err
 		}
 	}
-	return in, nil
+	return in, os.MkdirAll(in.Work, 0o700)
+}
+
+// checkOwner refuses a folder in which a user who is not root already could swap what root reads and runs.
+func checkOwner(dir string) error {
+	var info unix.Stat_t
+	if err := unix.Stat(dir, &info); err != nil {
+		return err
+	}
+	if info.Uid != 0 && fmt.Sprint(info.Uid) != os.Getenv("SUDO_UID") || info.Mode&0o002 != 0 {
+		return fmt.Errorf("others could tamper with the data folder %s: give it to root with chown, and close it with chmod o-w", dir)
+	}
+	return nil
 }
 
 // Close unlocks the folder. Unless it is Occupied, it also gives up every claim and the run folder.

@@ -81,32 +81,41 @@ func Open(config Config, in *install.Install, kept []Link, recentPorts []uint16)
 	if n.ports, err = openPortLedger(in.ID, config.LocalIP, held, recentPorts); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(n.dialNftables(), n.noteForwarding()); err != nil {
-		return nil, err
+	if err := n.dialNftables(); err != nil {
+		return nil, fmt.Errorf("reach nftables (%w): load the kernel's nf_tables module", err)
 	}
-	if err := n.writeTable(); err != nil {
-		return nil, fmt.Errorf("the kernel refused our nftables rules (%w): load its nf_tables, nft_nat and nft_fib_ipv4 modules", err)
+	if err = n.apply(true); err != nil && len(kept) == 0 {
+		_ = n.Remove() // what failed to be made will fail to be removed, and the first error says why
 	}
-	return n, n.openPaths()
+	return n, err
 }
 
-// openPaths makes the changes outside our table. Each is safe to repeat.
-func (n *Network) openPaths() error {
-	return errors.Join(n.addRoutes(), n.passOtherFirewalls(), setSysctl(forwardingSysctl, "1"))
+// apply makes our changes to the host. Each is safe to repeat. Forwarding is turned on last, behind its guard.
+func (n *Network) apply(staleTable bool) error {
+	forwardingOff, err := noteForwarding()
+	if err != nil {
+		return err
+	}
+	if staleTable || forwardingOff {
+		if err := n.writeTable(); err != nil {
+			return fmt.Errorf("the kernel refused our nftables rules (%w): load its nf_tables, nft_nat and nft_fib_ipv4 modules", err)
+		}
+	}
+	err = errors.Join(n.addRoutes(), n.passOtherFirewalls())
+	if forwardingOff {
+		err = errors.Join(err, setSysctl(forwardingSysctl, "1"))
+	}
+	return err
 }
 
 // Mend puts back what others have changed: a flushed ruleset, a new firewall, a new resolver.
 func (n *Network) Mend() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	resolver := readResolver()
-	if _, err := n.nft.ListTableOfFamily(n.table.Name, n.table.Family); err != nil || !slices.Equal(resolver.servers, n.resolver.servers) {
-		n.resolver = resolver
-		if err := n.writeTable(); err != nil {
-			return err
-		}
-	}
-	return n.openPaths()
+	servers := n.resolver.servers
+	n.resolver = readResolver()
+	_, missing := n.nft.ListTableOfFamily(n.table.Name, n.table.Family)
+	return n.apply(missing != nil || !slices.Equal(servers, n.resolver.servers))
 }
 
 // Leave closes our handles and changes nothing on the host.

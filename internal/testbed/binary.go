@@ -26,6 +26,10 @@ func Binary(t testing.TB, name string) string {
 	if dir := os.Getenv("DEA_TEST_BIN"); dir != "" {
 		return filepath.Join(dir, name)
 	}
+	if name == "dea" { // it needs the others beside it
+		Binary(t, "dea-init")
+		Binary(t, "dea-static")
+	}
 	build, _ := builds.LoadOrStore(name, sync.OnceValue(func() error { return buildCommand(name) }))
 	Must(t, build.(func() error)())
 	return filepath.Join(Repo(), "bin", name)
