@@ -92,7 +92,7 @@ func (p *pins) save(write func(io.Writer) error) (store.Blob, error) {
 	written := make(chan struct{})
 	go func() {
 		defer close(written)
-		buffered := bufio.NewWriterSize(to, 256<<10)
+		buffered := bufio.NewWriterSize(to, store.ChunkSize)
 		err := write(buffered)
 		if err == nil {
 			err = buffered.Flush()

@@ -76,7 +76,7 @@ func (l *leader) serveBlob(w http.ResponseWriter, r *http.Request) error {
 	}
 	w.Header().Set("Content-Length", r.PathValue("size"))
 	return l.download(w, func(to io.Writer) error {
-		return l.term.NewReader().Copy(to, store.Blob{ID: r.PathValue("id"), Size: size}, 0, size)
+		return l.term.CopyBlob(to, store.Blob{ID: r.PathValue("id"), Size: size})
 	})
 }
 

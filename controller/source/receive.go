@@ -137,6 +137,7 @@ func (x *Index) writePack(to io.Writer, sent []api.File, body io.Reader, moved [
 		}
 	}
 	reader := x.store.NewReader()
+	defer reader.Close()
 	for _, e := range moved {
 		if err := reader.Copy(to, x.Packs[e.Pack], e.Offset, e.Size); err != nil {
 			return err

@@ -40,7 +40,7 @@ type Index struct {
 // Load reads an index.
 func Load(from *store.Store, stored Stored) (*Index, error) {
 	var data bytes.Buffer
-	if err := from.NewReader().Copy(&data, stored.Index, 0, stored.Index.Size); err != nil {
+	if err := from.CopyBlob(&data, stored.Index); err != nil {
 		return nil, err
 	}
 	entries := make([]entry, data.Len()/binary.Size(entry{}))

@@ -62,6 +62,7 @@ func (x *Index) writeTar(to io.Writer, files []api.File, modified time.Time) err
 	}
 	slices.SortFunc(contents, func(a, b content) int { return inStoredOrder(a.entry, b.entry) })
 	reader := x.store.NewReader()
+	defer reader.Close()
 	for _, c := range contents {
 		if err := writeHeader(out, *c.file, modified); err != nil {
 			return err

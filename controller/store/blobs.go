@@ -2,24 +2,27 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
 	chunkPrefix = "$O." + bucket + ".C."
 	metaPrefix  = "$O." + bucket + ".M."
 	// partSize keeps a writer from outrunning the stream's intake queue, and bounds what a reader holds.
-	partSize  = 16 << 20
-	chunkSize = 512 << 10
+	partSize = 16 << 20
+	// ChunkSize is how much PutBlob reads at a time.
+	ChunkSize = 512 << 10
 )
 
 // ErrNoBlob is a blob that has been swept.
@@ -33,97 +36,59 @@ type Blob struct {
 
 func partName(id string, part int64) string { return id + "." + strconv.FormatInt(part, 10) }
 
-// PutBlob stores all of content under a new id, which has no dot. What a failure leaves behind goes with the next sweep.
+// PutBlob stores all of content under a new id, which has no dot. What a failure leaves goes with the next sweep.
+// A part is read while the one before it is still being synced.
 func (t *Term) PutBlob(id string, content io.Reader) (Blob, error) {
 	blob := Blob{ID: id}
 	buffered := bufio.NewReader(content)
-	for part := int64(0); t.ended.Err() == nil; part++ {
-		if _, err := buffered.Peek(1); errors.Is(err, io.EOF) {
-			return blob, nil
-		} else if err != nil {
-			return Blob{}, err
+	puts, failed := errgroup.WithContext(t.ended)
+	puts.SetLimit(2)
+	var err error
+	for number := int64(0); err == nil && failed.Err() == nil; number++ {
+		if _, err = buffered.Peek(1); err != nil {
+			break
 		}
-		meta := jetstream.ObjectMeta{Name: partName(id, part), Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}}
-		t.putting.RLock()
-		info, err := t.objects.Put(t.ended, meta, fullReads{io.LimitReader(buffered, partSize)})
-		t.putting.RUnlock()
-		if err != nil {
-			return Blob{}, explain(err)
+		part := &partReader{LimitedReader: io.LimitedReader{R: buffered, N: partSize}}
+		read := make(chan struct{})
+		part.done = sync.OnceFunc(func() { close(read) })
+		puts.Go(func() error {
+			defer part.done()
+			t.putting.RLock()
+			defer t.putting.RUnlock()
+			meta := jetstream.ObjectMeta{Name: partName(id, number), Opts: &jetstream.ObjectMetaOptions{ChunkSize: ChunkSize}}
+			_, err := t.objects.Put(t.ended, meta, part)
+			return explain(err)
+		})
+		<-read
+		if blob.Size += partSize - part.N; !part.whole {
+			break
 		}
-		blob.Size += int64(info.Size)
 	}
-	return Blob{}, context.Cause(t.ended)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return blob, cmp.Or(puts.Wait(), err, context.Cause(t.ended))
 }
 
-// fullReads fills each buffer, because the object store makes a synced message of every read.
+// partReader fills each buffer, because the object store makes a synced message of every read.
 // io.ReadFull would not do: it reports a short last chunk as an upload that was cut reports itself.
-type fullReads struct{ io.Reader }
+type partReader struct {
+	io.LimitedReader
+	whole bool
+	done  func() // nothing more will be read
+}
 
-func (r fullReads) Read(buffer []byte) (filled int, err error) {
+func (r *partReader) Read(buffer []byte) (filled int, err error) {
 	for filled < len(buffer) && err == nil {
 		var n int
-		n, err = r.Reader.Read(buffer[filled:])
+		n, err = r.LimitedReader.Read(buffer[filled:])
 		filled += n
 	}
+	if errors.Is(err, io.EOF) {
+		r.whole = true
+		r.done()
+	}
 	return filled, err
-}
-
-// Reader reads blobs, holding one part at a time, so it is quick when read in order. It is for one goroutine.
-type Reader struct {
-	store *Store
-	name  string
-	part  []byte
-}
-
-// NewReader holds nothing yet.
-func (s *Store) NewReader() *Reader { return &Reader{store: s} }
-
-// Copy writes size bytes of a blob, from offset.
-func (r *Reader) Copy(to io.Writer, blob Blob, offset, size int64) error {
-	for size > 0 {
-		if err := r.fetch(partName(blob.ID, offset/partSize)); err != nil {
-			return fmt.Errorf("read blob %s: %w", blob.ID, err)
-		}
-		from := offset % partSize
-		n := min(size, int64(len(r.part))-from)
-		if n <= 0 {
-			return fmt.Errorf("read blob %s: %w", blob.ID, io.ErrUnexpectedEOF)
-		}
-		if _, err := to.Write(r.part[from : from+n]); err != nil {
-			return err
-		}
-		offset, size = offset+n, size-n
-	}
-	return nil
-}
-
-// fetch takes no context: an object's Read, once cancelled, would block until its deadline. A part takes moments.
-func (r *Reader) fetch(name string) error {
-	if r.name == name {
-		return nil
-	}
-	r.name = ""
-	ctx, cancel := context.WithTimeout(context.Background(), requestLimit)
-	defer cancel()
-	object, err := r.store.objects.Get(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer object.Close()
-	info, err := object.Info()
-	if err != nil {
-		return err
-	}
-	r.part = slices.Grow(r.part[:0], int(info.Size))[:info.Size]
-	if _, err := io.ReadFull(object, r.part); err != nil {
-		return err
-	}
-	// The digest is checked by the read that finds the end.
-	if _, err := io.Copy(io.Discard, object); err != nil {
-		return err
-	}
-	r.name = name
-	return nil
 }
 
 // Sweep removes the blobs that are not in use, and the chunks of parts that were never finished. It calls inUse

@@ -85,10 +85,11 @@ func TestBlobsAreStoredInPartsAndFullChunks(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // never fails
 	blob, err := term.PutBlob("b", iotest.HalfReader(bytes.NewReader(data)))
 	testbed.Must(t, err)
-	if got, want := messages(t, term.Store), uint64(partSize/chunkSize+1+2); got != want {
+	if got, want := messages(t, term.Store), uint64(partSize/ChunkSize+1+2); got != want {
 		t.Errorf("%d synced messages, want %d", got, want)
 	}
 	reader := term.NewReader()
+	defer reader.Close()
 	for _, span := range [][2]int64{{0, blob.Size}, {partSize - 3, 7}, {5, 0}, {1, 9}} {
 		var got bytes.Buffer
 		testbed.Must(t, reader.Copy(&got, blob, span[0], span[1]))
@@ -119,8 +120,8 @@ func TestSweepLeavesOnlyWhatIsInUse(t *testing.T) {
 		t.Fatalf("a deposed leader's sweep: %v", err)
 	}
 	testbed.Must(t, term.Sweep(func() map[string]bool { return map[string]bool{"used": true} }))
-	testbed.Must(t, term.NewReader().Copy(io.Discard, Blob{ID: "used"}, 0, 4))
-	if err := term.NewReader().Copy(io.Discard, Blob{ID: "unused"}, 0, 1); !errors.Is(err, ErrNoBlob) || messages(t, term.Store) != 2 {
+	testbed.Must(t, term.CopyBlob(io.Discard, Blob{"used", 4}))
+	if err := term.CopyBlob(io.Discard, Blob{"unused", 6}); !errors.Is(err, ErrNoBlob) || messages(t, term.Store) != 2 {
 		t.Errorf("after the sweep: %v, and %d messages", err, messages(t, term.Store))
 	}
 }

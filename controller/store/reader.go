@@ -1,0 +1,111 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// Reader reads blobs. It holds one part and fetches the next, so it is quick when read in order. It is for one
+// goroutine, and must be closed.
+type Reader struct {
+	store         *Store
+	current, next *part
+}
+
+// part is one object, fetched or on its way.
+type part struct {
+	name    string
+	data    []byte
+	err     error
+	fetched chan struct{}
+}
+
+// NewReader holds nothing yet.
+func (s *Store) NewReader() *Reader { return &Reader{store: s} }
+
+// Close waits for the part that is on its way.
+func (r *Reader) Close() { r.next.release() }
+
+// CopyBlob writes a whole blob.
+func (s *Store) CopyBlob(to io.Writer, blob Blob) error {
+	reader := s.NewReader()
+	defer reader.Close()
+	return reader.Copy(to, blob, 0, blob.Size)
+}
+
+// Copy writes size bytes of a blob, from offset.
+func (r *Reader) Copy(to io.Writer, blob Blob, offset, size int64) error {
+	for size > 0 {
+		data, err := r.part(blob, offset/partSize)
+		from := offset % partSize
+		n := min(size, int64(len(data))-from)
+		if err == nil && n <= 0 {
+			err = io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return fmt.Errorf("read blob %s: %w", blob.ID, err)
+		}
+		if _, err := to.Write(data[from : from+n]); err != nil {
+			return err
+		}
+		offset, size = offset+n, size-n
+	}
+	return nil
+}
+
+func (r *Reader) part(blob Blob, number int64) ([]byte, error) {
+	if name := partName(blob.ID, number); r.current == nil || r.current.name != name {
+		if r.next == nil || r.next.name != name {
+			r.next = r.fetch(name, r.next.release())
+		}
+		spare := r.current
+		r.current, r.next = r.next, nil
+		<-r.current.fetched
+		if (number+1)*partSize < blob.Size {
+			r.next = r.fetch(partName(blob.ID, number+1), spare.release())
+		}
+	}
+	return r.current.data, r.current.err
+}
+
+// release gives up a part's buffer, if there is a part.
+func (p *part) release() []byte {
+	if p == nil {
+		return nil
+	}
+	<-p.fetched
+	return p.data[:0]
+}
+
+func (r *Reader) fetch(name string, buffer []byte) *part {
+	p := &part{name: name, fetched: make(chan struct{})}
+	go func() {
+		defer close(p.fetched)
+		p.data, p.err = r.store.readObject(name, buffer)
+	}()
+	return p
+}
+
+// readObject takes no context: an object's Read, once cancelled, would block until its deadline. A part takes moments.
+func (s *Store) readObject(name string, buffer []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), requestLimit)
+	defer cancel()
+	object, err := s.objects.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer object.Close()
+	info, err := object.Info()
+	if err != nil {
+		return nil, err
+	}
+	data := slices.Grow(buffer, int(info.Size))[:info.Size]
+	if _, err := io.ReadFull(object, data); err != nil {
+		return nil, err
+	}
+	// The digest is checked by the read that finds the end.
+	_, err = io.Copy(io.Discard, object)
+	return data, err
+}
