@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	findLimit    = 2 * time.Second
+	findLimit    = 5 * time.Second
 	readLimit    = 10 * time.Second
 	drainLimit   = 2 * time.Second
 	lastLogBytes = 8 << 10

@@ -42,6 +42,10 @@ func newPlatformIn(t *testing.T, dir string) *platform {
 	t.Cleanup(server.Close)
 	p := &platform{t: t, nats: server, storeDir: dir, agent: startAgent(t, server.URL(natsd.Bus), "n1", 8192)}
 	p.startController()
+	eventuallyEqual(t, func() bool {
+		nodes := must(p.Nodes(t.Context()))(t)
+		return len(nodes) == 1 && nodes[0].Stages
+	}, true)
 	return p
 }
 

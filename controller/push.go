@@ -1,10 +1,8 @@
 package controller
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -77,9 +75,9 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 func (l *leader) receive(name string, w http.ResponseWriter, r *http.Request, held *pins) (*push, error) {
 	body, done := l.watchedBody(w, r)
 	defer done()
-	header, contents, err := readHeader(body)
+	header, contents, err := api.ReadPushHeader(body, maxListingBytes)
 	if err != nil {
-		return nil, err
+		return nil, invalidf("the push's first line is refused: %.200s", err)
 	}
 	p := &push{Push: header.Push, pins: held}
 	if err := source.Validate(p.Push); err != nil {
@@ -101,20 +99,6 @@ func (l *leader) receive(name string, w http.ResponseWriter, r *http.Request, he
 		return nil, invalidf("the upload does not end where its listing says")
 	}
 	return p, p.storeBuildpacks()
-}
-
-func readHeader(body io.Reader) (api.PushHeader, *bufio.Reader, error) {
-	var header api.PushHeader
-	decoder := json.NewDecoder(io.LimitReader(body, maxListingBytes))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&header); err != nil {
-		return header, nil, invalidf("the push's first line is not understood: %.200s", err)
-	}
-	contents := bufio.NewReader(io.MultiReader(decoder.Buffered(), body))
-	if next, _ := contents.ReadByte(); next != '\n' {
-		return header, nil, invalidf("the push's first line must end with a newline")
-	}
-	return header, contents, nil
 }
 
 // vet tries the push's settings and routes on the app as it is now.

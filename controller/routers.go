@@ -11,7 +11,7 @@ import (
 
 const (
 	defaultRouterInterval = 20 * time.Second
-	greetLimit            = time.Second
+	greetLimit            = 3 * time.Second
 )
 
 func (r outsideRoute) registration() protocol.Registration {

@@ -30,13 +30,14 @@ func (x *Index) Receive(header api.PushHeader, body io.Reader, save Save) (*Inde
 	if err != nil {
 		return nil, err
 	}
-	next := &Index{store: x.store, entries: map[api.Hash]entry{}}
+	next := &Index{store: x.store, entries: make(map[api.Hash]entry, len(sent)+len(old))}
 	renumbered := map[uint32]uint32{}
 	for _, pack := range x.packsWorthKeeping(old) {
 		renumbered[pack] = uint32(len(next.Packs))
 		next.Packs = append(next.Packs, x.Packs[pack])
 	}
-	var entries, moved []entry
+	entries := make([]entry, 0, len(sent)+len(old))
+	var moved []entry
 	for _, e := range old {
 		if pack, kept := renumbered[e.Pack]; kept {
 			e.Pack = pack
@@ -71,10 +72,11 @@ func (x *Index) Receive(header api.PushHeader, body io.Reader, save Save) (*Inde
 }
 
 // divide sorts a push's contents into those that are sent, in their order, and those that are stored, in ours.
-func (x *Index) divide(header api.PushHeader) (sent []api.File, old []entry, err error) {
-	needed := map[api.Hash]api.File{}
-	for _, file := range header.Contents() {
-		needed[file.Hash] = file
+func (x *Index) divide(header api.PushHeader) (sent []*api.File, old []entry, err error) {
+	contents := header.Contents()
+	needed := make(map[api.Hash]*api.File, len(contents))
+	for i, file := range contents {
+		needed[file.Hash] = &contents[i]
 	}
 	for _, hash := range header.Sent {
 		file, ok := needed[hash]
@@ -120,7 +122,7 @@ func (x *Index) packsWorthKeeping(needed []entry) []uint32 {
 	return keep
 }
 
-func (x *Index) writePack(to io.Writer, sent []api.File, body io.Reader, moved []entry) error {
+func (x *Index) writePack(to io.Writer, sent []*api.File, body io.Reader, moved []entry) error {
 	body = bufio.NewReaderSize(body, bufferSize)
 	hash, buffer := sha256.New(), make([]byte, bufferSize)
 	both := io.MultiWriter(hash, to)

@@ -51,7 +51,7 @@ func (x *Index) writeTar(to io.Writer, files []api.File, modified time.Time) err
 		entry
 		file *api.File
 	}
-	var contents []content
+	contents := make([]content, 0, len(files))
 	out := tar.NewWriter(to)
 	for i, file := range files {
 		if file.HasContent() {

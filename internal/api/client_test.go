@@ -2,10 +2,12 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,6 +46,31 @@ func TestAPushThatLostARaceIsSentAgain(t *testing.T) {
 	files := []File{{Path: "a", Size: 4, Hash: hash, Open: open}, {Path: "b", Size: 4, Hash: hash, Open: open}}
 	if app, err := client.Push(t.Context(), "shop", Push{Files: files}, nil, nil); err != nil || app.Name != "once" {
 		t.Errorf("the server got %q: %v", app.Name, err)
+	}
+}
+
+func TestAHeaderIsReadAsItWasWritten(t *testing.T) {
+	files := []File{{Path: "a\n\xff%", Mode: 0o755, Size: 1, Hash: Hash{1}}, {Path: "b", Link: "../c d"}}
+	want := PushHeader{Sent: []Hash{{1}}, Push: Push{Files: files, Buildpacks: []Buildpack{{Name: "x", Files: files}}, Stack: "s"}}
+	var body bytes.Buffer
+	if err := want.write(&body); err != nil {
+		t.Fatal(err)
+	}
+	body.WriteString("\ncontent")
+	got, contents, err := ReadPushHeader(&body, 1<<10)
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	if rest, _ := io.ReadAll(contents); string(rest) != "\ncontent" {
+		t.Errorf("it is followed by %q", rest)
+	}
+	for _, bad := range []string{
+		"", "[]\n", "{}", `{"files":{}}` + "\n", `{"files":[{"size":1}`, `{"files":[{"colour":1}]}` + "\n", `{"colour":1}` + "\n",
+		`{"stack":"` + strings.Repeat("x", 1<<10) + "\"}\n",
+	} {
+		if _, _, err := ReadPushHeader(strings.NewReader(bad), 1<<10); err == nil {
+			t.Errorf("%.40q was taken", bad)
+		}
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +22,7 @@ const (
 
 // Push is an app's files and settings. A setting that is left out keeps its value from the last release.
 type Push struct {
-	Files      []File                     `json:"files"`
+	Files      []File                     `json:"files,omitempty"`
 	Buildpacks []Buildpack                `json:"buildpacks,omitzero"` // nil keeps them; empty goes back to detection
 	Stack      string                     `json:"stack,omitempty"`
 	Env        map[string]string          `json:"env,omitempty"`       // laid over the app's
@@ -88,8 +87,7 @@ func (h *Hash) UnmarshalText(text []byte) error {
 
 // Contents lists the files that have content, the local buildpacks' too, once for each hash.
 func (p Push) Contents() []File {
-	var contents []File
-	seen := map[Hash]bool{}
+	contents, seen := make([]File, 0, len(p.Files)), make(map[Hash]bool, len(p.Files))
 	add := func(files []File) {
 		for _, file := range files {
 			if file.HasContent() && !seen[file.Hash] {
@@ -108,12 +106,6 @@ func (p Push) Contents() []File {
 // Hashes is the question of which contents the platform lacks, and its answer.
 type Hashes struct {
 	Hashes []Hash `json:"hashes"`
-}
-
-// PushHeader is the first line of a push's body. The contents that Sent names follow it, in that order, back to back.
-type PushHeader struct {
-	Push
-	Sent []Hash `json:"sent"`
 }
 
 // Upload is how far the sending of an app's changed files has come.
@@ -184,7 +176,7 @@ func writePush(to io.Writer, push Push, contents []File, uploading func(Upload))
 		meter.Total += file.Size
 	}
 	uploading(meter.Upload)
-	if err := json.NewEncoder(to).Encode(header); err != nil {
+	if err := header.write(to); err != nil {
 		return err
 	}
 	buffered := bufio.NewWriterSize(meter, 256<<10)
