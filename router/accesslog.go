@@ -11,8 +11,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"dea/router/internal/table"
 )
 
 const (
@@ -97,10 +95,7 @@ func (l *accessLog) run(ctx context.Context) {
 }
 
 func (l *accessLog) add(req *request, took time.Duration) {
-	endpoint := req.endpoint
-	if endpoint == nil {
-		endpoint = &noEndpoint
-	}
+	endpoint := &req.endpoint
 	host := quote(nil, "", req.Host)
 	line := append(make([]byte, 0, 640), strings.ReplaceAll(string(host[1:len(host)-1]), " ", `\x20`)...)
 	line = req.began.UTC().AppendFormat(append(line, " - ["...), "2006-01-02T15:04:05.000000000Z")
@@ -114,7 +109,7 @@ func (l *accessLog) add(req *request, took time.Duration) {
 	line = quote(line, " x_forwarded_proto:", req.forwardedProto)
 	line = quote(line, " vcap_request_id:", req.id)
 	line = fmt.Appendf(line, " response_time:%.6f gorouter_time:%.6f", took.Seconds(), (took - req.appTime).Seconds())
-	line = quote(line, " app_id:", string(endpoint.App))
+	line = quote(line, " app_id:", endpoint.App)
 	line = quote(line, " app_index:", endpoint.Index)
 	line = quote(line, " instance_id:", endpoint.InstanceID)
 	line = quote(line, " x_cf_routererror:", req.routerError)
@@ -127,8 +122,6 @@ func (l *accessLog) add(req *request, took time.Duration) {
 	}
 	l.lines = append(append(l.lines, line...), '\n')
 }
-
-var noEndpoint = table.Endpoint{Server: new(table.Server)}
 
 func quote(line []byte, label, value string) []byte {
 	if len(value) > maxLoggedValue {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"dea/router/internal/backend"
@@ -29,7 +30,7 @@ type request struct {
 	peer     string // the IP address
 	id       string
 	query    table.Query
-	endpoint *table.Endpoint // the last one tried
+	endpoint table.Endpoint // the last one tried
 
 	forwardedFor, forwardedProto string
 
@@ -103,8 +104,8 @@ func (rt *Router) forward(req *request) *refusal {
 	var failure *backend.Failure
 	for sends := 0; ; {
 		endpoint, err := rt.pick(req)
-		if err == nil && failure != nil && endpoint.Route() != req.endpoint.Route() {
-			endpoint.Release() // the route has gone, and what is left is another app's
+		if err == nil && failure != nil && !strings.EqualFold(endpoint.Route, req.endpoint.Route) {
+			endpoint.Server.Release() // the route has gone, and what is left is another app's
 			err = table.ErrNoEndpoints
 		}
 		switch {
@@ -136,10 +137,10 @@ func (rt *Router) forward(req *request) *refusal {
 	}
 }
 
-func (rt *Router) pick(req *request) (*table.Endpoint, error) {
+func (rt *Router) pick(req *request) (table.Endpoint, error) {
 	for {
 		endpoint, err := rt.table.Pick(&req.query)
-		if err == nil || req.endpoint != nil || time.Now().After(rt.warmUntil) {
+		if err == nil || req.endpoint.Server != nil || time.Now().After(rt.warmUntil) {
 			return endpoint, err
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -147,17 +148,17 @@ func (rt *Router) pick(req *request) (*table.Endpoint, error) {
 }
 
 // attempt sends the request to one endpoint and, if it answers, relays the response.
-func (rt *Router) attempt(req *request, endpoint *table.Endpoint) *backend.Failure {
-	defer endpoint.Release()
+func (rt *Router) attempt(req *request, endpoint table.Endpoint) *backend.Failure {
+	defer endpoint.Server.Release()
 	req.endpoint = endpoint
 	if rt.accessLog != nil {
 		defer func(began time.Time) { req.appTime = time.Since(began) }(time.Now())
 	}
 	var fields [3]backend.Field
-	if failure := req.exchange.Send(&endpoint.Pool, endpoint.HTTP2, appendIdentity(fields[:0], endpoint)...); failure != nil {
+	if failure := req.exchange.Send(&endpoint.Server.Pool, endpoint.HTTP2, appendIdentity(fields[:0], &endpoint)...); failure != nil {
 		return failure
 	}
-	endpoint.MarkSound()
+	endpoint.Server.MarkSound()
 	req.status = req.exchange.Status
 	header := req.w.Header()
 	if header[requestIDHeader] == nil {

@@ -78,7 +78,7 @@ func (rt *Router) failed(req *request, err error) *refusal {
 	r.code = fmt.Sprintf("endpoint_failure (%.200s)", cause)
 	if r.status >= http.StatusInternalServerError {
 		rt.failureLog.Do(func() {
-			rt.log.Warn("endpoint failed", "route", req.endpoint.Route(), "endpoint", req.endpoint.Addr, "request", req.id, "error", err)
+			rt.log.Warn("endpoint failed", "route", req.endpoint.Route, "endpoint", req.endpoint.Addr, "request", req.id, "error", err)
 		})
 	}
 	return r

@@ -14,7 +14,6 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/net/http/httpguts"
 
-	"dea/internal/protocol"
 	"dea/router/internal/backend"
 	"dea/router/internal/table"
 )
@@ -76,7 +75,7 @@ func (req *request) readTarget() *refusal {
 		if match == nil {
 			return &refusal{status: http.StatusBadRequest, code: "invalid_cf_app_instance_header", text: "X-Cf-App-Instance must be GUID:INDEX."}
 		}
-		req.query.Target = table.Target{App: protocol.AppID(match[1]), Index: match[2]}
+		req.query.Target = table.Target{App: match[1], Index: match[2]}
 	} else if values := req.Header["X-Cf-Process-Instance"]; values != nil {
 		match := processInstance.FindStringSubmatch(values[0])
 		if match == nil {
@@ -154,7 +153,7 @@ func appendIdentity(fields []backend.Field, e *table.Endpoint) []backend.Field {
 	}
 	fields = append(fields, backend.Field{Name: "X-Cf-Instanceid", Value: instance})
 	if e.App != "" {
-		fields = append(fields, backend.Field{Name: "X-Cf-Applicationid", Value: string(e.App)})
+		fields = append(fields, backend.Field{Name: "X-Cf-Applicationid", Value: e.App})
 	}
 	if e.Index != "" {
 		fields = append(fields, backend.Field{Name: "X-Cf-Instanceindex", Value: e.Index})

@@ -12,6 +12,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -116,12 +118,14 @@ func (lab *routerLab) startNginx(name, core, http string) (pid int, stop func())
 
 // routerPeerNames lists ours first.
 func routerPeerNames(t *testing.T) []string {
-	names := []string{"dea", "gorouter", "Traefik", "nginx", "HAProxy"}
-	if _, err := exec.LookPath("gorouter"); err != nil {
+	_, noGorouter := exec.LookPath("gorouter")
+	if noGorouter != nil {
 		t.Log("gorouter is not on PATH, so it is left out")
-		return append(names[:1], names[2:]...)
 	}
-	return names
+	wanted := regexp.MustCompile("dea|" + *routerPeers)
+	return slices.DeleteFunc([]string{"dea", "gorouter", "Traefik", "nginx", "HAProxy"}, func(name string) bool {
+		return !wanted.MatchString(name) || name == "gorouter" && noGorouter != nil
+	})
 }
 
 // start runs a proxy with upstream keep-alive, forwarded headers, a request id if it has one, and no access log.
@@ -193,12 +197,14 @@ func (lab *routerLab) haproxyConfig(plain, secure string) string {
 	return fmt.Sprintf(`global
 		nbthread 1
 		maxconn 1000
+		maxpipes 1000
 	defaults
 		mode http
 		timeout connect 5s
 		timeout client 60s
 		timeout server 60s
-		option splice-auto
+		option splice-request
+		option splice-response
 		option forwardfor
 		http-reuse always
 	frontend front

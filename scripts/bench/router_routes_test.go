@@ -40,7 +40,7 @@ func TestRouterRoutes(t *testing.T) {
 
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 		defer table.Flush()
-		fmt.Fprint(table, "100,000 routes\ttaken in, s\tdea's time\tpeak MB\tdea's memory\tpeak MB after load\treq/s\twhile refreshing\tchange\t\n")
+		fmt.Fprint(table, "100,000 routes\ttaken in, s\tdea's time\tpeak MB\tdea's memory\tpeak MB after load\treq/s with 2 routes\twith all, refreshing\tchange\t\n")
 		seconds, memory := func(r routerTableResult) float64 { return r.seconds }, func(r routerTableResult) float64 { return r.takenMB }
 		for i, runs := range results {
 			fmt.Fprintf(table, "%s\t%.2f\t%.2fx\t%.0f\t%.2fx\t%.0f\t%.0f\t%.0f\t%+.1f%%\t\n", names[i],
@@ -89,11 +89,20 @@ func (lab *routerLab) fillTable(name string, messages [][]byte) (result routerTa
 	}
 	result.seconds, result.takenMB = time.Since(began).Seconds(), p.peakMB(lab.t)
 
+	// The same proxy on a NATS of its own has two routes. Seconds are taken in turns, since the machine's speed drifts.
+	apart := *lab
+	apart.natsURL, apart.nextPort = testbed.NATS(lab.t), p.port+500
+	apart.bus = testbed.Connect(lab.t, apart.natsURL)
+	small := apart.start(name)
+	defer small.stop()
+	lab.measure(small, routerSmall, 1)
 	lab.measure(p, routerSmall, 1)
-	result.quietRate = lab.measure(p, routerSmall, *routerSeconds).rate
-	stop := lab.keepRefreshing(messages)
-	result.refreshRate = lab.measure(p, routerSmall, *routerSeconds).rate
-	stop()
+	for range *routerSeconds {
+		result.quietRate += lab.measure(small, routerSmall, 1).rate / float64(*routerSeconds)
+		stop := lab.keepRefreshing(messages)
+		result.refreshRate += lab.measure(p, routerSmall, 1).rate / float64(*routerSeconds)
+		stop()
+	}
 	result.loadedMB = p.peakMB(lab.t)
 	return result
 }

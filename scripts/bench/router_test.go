@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,10 +66,8 @@ func routerCompare(t *testing.T, load routerLoad) {
 	lab := routerOpenLab(t)
 	var proxies []*routerProxy
 	for _, name := range routerPeerNames(t) {
-		if name == "dea" || regexp.MustCompile(*routerPeers).MatchString(name) {
-			proxies = append(proxies, lab.start(name))
-			lab.measure(proxies[len(proxies)-1], load, 1)
-		}
+		proxies = append(proxies, lab.start(name))
+		lab.measure(proxies[len(proxies)-1], load, 1)
 	}
 	results := make([][]routerResult, len(proxies))
 	for range *routerRounds {

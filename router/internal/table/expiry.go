@@ -9,36 +9,34 @@ import (
 
 // Due reports whether Prune might remove anything, and the table's time to give it.
 func (t *Table) Due() (now time.Duration, due bool) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	now = t.now()
 	return now, now >= t.nextDue
 }
 
 // Prune removes what had expired by the given time, and returns how many endpoints that was.
 func (t *Table) Prune(now time.Duration) int {
-	var retired []*Server
-	defer func() { retire(retired) }()
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	before := t.endpoints
+	defer t.unlock()
+	before := len(t.byPlace)
 	t.nextDue = math.MaxInt64
-	for _, r := range t.routes {
+	for at := range t.endpoints.all {
+		if e := &t.endpoints.all[at]; e.expires > now {
+			t.nextDue = min(t.nextDue, e.expires)
+		} else if e.text != "" {
+			t.remove(ref(at))
+		}
+	}
+	for key, r := range t.routes {
 		if r.expectedUntil > now {
 			t.nextDue = min(t.nextDue, r.expectedUntil)
 		} else if r.expectedUntil != 0 {
-			r.expectedBy, r.expectedUntil = "", 0
-			t.dropIfEmpty(r)
-		}
-		for _, e := range slices.Backward(r.endpoints) {
-			if e.expires > now {
-				t.nextDue = min(t.nextDue, e.expires)
-			} else {
-				retired = t.remove(e, retired)
-			}
+			r.expectedUntil = 0
+			t.store(key, r)
 		}
 	}
-	return before - t.endpoints
+	return before - len(t.byPlace)
 }
 
 // Renew gives everything its full time again. It is for when registrants could not be heard.
@@ -46,28 +44,30 @@ func (t *Table) Renew() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.now()
-	for _, r := range t.routes {
+	for _, at := range t.byPlace {
+		t.endpoints.all[at].expires = now + t.endpoints.all[at].ttl
+	}
+	for key, r := range t.routes {
 		if r.expectedUntil != 0 {
 			r.expectedUntil = now + t.ttl
-		}
-		for _, e := range r.endpoints {
-			e.expires = now + e.ttl
+			t.store(key, r)
 		}
 	}
 }
 
 // SweepConnections closes the idle connections that are of no more use.
 func (t *Table) SweepConnections() {
-	for _, server := range t.allServers() {
+	t.mu.Lock()
+	servers := slices.Collect(maps.Values(t.servers))
+	t.mu.Unlock()
+	for _, server := range servers {
 		server.Sweep()
 	}
 }
 
 // Close closes every connection.
-func (t *Table) Close() { retire(t.allServers()) }
-
-func (t *Table) allServers() []*Server {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return slices.AppendSeq(make([]*Server, 0, len(t.servers)), maps.Values(t.servers))
+func (t *Table) Close() {
+	t.mu.Lock()
+	defer t.unlock()
+	t.retired = slices.Collect(maps.Values(t.servers))
 }

@@ -1,6 +1,12 @@
 package table
 
-import "dea/internal/protocol"
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"dea/internal/protocol"
+)
 
 // Listing describes an endpoint as gorouter's /routes does, and adds its app and index.
 type Listing struct {
@@ -9,47 +15,47 @@ type Listing struct {
 	TLS           bool                     `json:"tls"`
 	TTL           int                      `json:"ttl"`
 	Tags          map[string]string        `json:"tags"`
-	App           protocol.AppID           `json:"app,omitempty"`
+	App           string                   `json:"app,omitempty"`
 	InstanceID    string                   `json:"private_instance_id,omitempty"`
 	InstanceIndex string                   `json:"private_instance_index,omitempty"`
 	LoadBalancing string                   `json:"load_balancing_algorithm,omitempty"`
 }
 
-// List returns every route's endpoints. An expected route may have none.
+// List returns every route's endpoints, by address. An expected route may have none.
 func (t *Table) List() map[string][]Listing {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	routes := make(map[string][]Listing, len(t.routes))
-	for key, r := range t.routes {
-		listings := make([]Listing, len(r.endpoints))
-		for i, e := range r.endpoints {
-			listings[i] = e.listing()
+	t.mu.Lock() // requests wait only for the copy
+	routes, snapshot := maps.Clone(t.routes), endpoints{all: slices.Clone(t.endpoints.all)}
+	t.mu.Unlock()
+	all := make(map[string][]Listing, len(routes))
+	for _, r := range routes {
+		listings := []Listing{}
+		for e := range snapshot.ofRoute(r.turn) {
+			listings = append(listings, e.listing(r))
 		}
-		routes[key] = listings
+		slices.SortFunc(listings, func(a, b Listing) int { return strings.Compare(a.Address, b.Address) })
+		all[strings.ToLower(r.uri)] = listings
 	}
-	return routes
+	return all
 }
 
-func (e *Endpoint) listing() Listing {
+func (e *endpoint) listing(r route) Listing {
+	id := e.identity()
 	listing := Listing{
-		Address: e.Addr, Protocol: protocol.HTTP1, TTL: int(e.ttl.Seconds()), Tags: make(map[string]string, len(e.tags)),
-		App: e.App, InstanceID: e.InstanceID, InstanceIndex: e.Index,
+		Address: id.addr, Protocol: protocol.HTTP1, TTL: int(e.ttl.Seconds()), Tags: maps.Collect(id.allTags),
+		App: id.app, InstanceID: id.instance, InstanceIndex: id.index,
 	}
-	if e.HTTP2 {
+	if e.http2 {
 		listing.Protocol = protocol.HTTP2
 	}
-	if e.route.leastConnection {
+	if r.leastConnection {
 		listing.LoadBalancing = protocol.LeastConnection
-	}
-	for _, tag := range e.tags {
-		listing.Tags[tag.name] = tag.value
 	}
 	return listing
 }
 
 // Size counts the routes, and the endpoints under them.
 func (t *Table) Size() (routes, endpoints int) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(t.routes), t.endpoints
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.routes), len(t.byPlace)
 }

@@ -4,15 +4,13 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"dea/internal/protocol"
+	"dea/router/internal/backend"
 )
 
-const (
-	maxHostLength = 255
-	failedFor     = 30 * time.Second
-)
+const failedFor = 30 * time.Second
 
 // Why there is no endpoint.
 var (
@@ -31,50 +29,55 @@ type Query struct {
 }
 
 // Target names the only endpoints that will do. The zero Target takes all.
-type Target struct {
-	App     protocol.AppID
-	Process string
-	Index   string
+type Target struct{ App, Process, Index string }
+
+// Server is the connections to one address, and what they have shown.
+type Server struct {
+	backend.Pool
+	inFlight    atomic.Int32
+	failedUntil atomic.Int64
 }
 
-func (want *Target) takes(e *Endpoint) bool {
-	return (want.App == "" || want.App == e.App) && (want.Index == "" || want.Index == e.Index) &&
-		(want.Process == "" || slices.Contains(e.tags, tag{"process_id", want.Process}))
+// Endpoint is where a request goes.
+type Endpoint struct {
+	Server                       *Server
+	Route                        string // a host, or a host and path, as it was registered
+	Addr, App, InstanceID, Index string
+	HTTP2                        bool
 }
 
-// Pick chooses an endpoint, and counts a request against it until Release.
-func (t *Table) Pick(q *Query) (*Endpoint, error) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	r := t.match(q.Host, q.Path)
-	if r == nil {
-		return nil, ErrUnknownRoute
+// Pick chooses an endpoint, and counts a request against its server until Release.
+func (t *Table) Pick(q *Query) (Endpoint, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	key, found := t.match(q.Host, q.Path)
+	if !found {
+		return Endpoint{}, ErrUnknownRoute
 	}
-	e := r.sticky(q)
+	r := t.routes[key]
+	e := t.sticky(r, q)
 	if e == nil {
-		e = t.balance(r, q, false)
+		if e = t.balance(r, q); e == nil && q.Target != (Target{}) {
+			return Endpoint{}, ErrNoInstance
+		} else if e == nil {
+			return Endpoint{}, ErrNoEndpoints
+		}
+		if next := e.rings[ofRoute].next; next != r.turn && q.Target.Index == "" {
+			r.turn = next
+			t.routes[key] = r
+		}
 	}
-	if e == nil {
-		e = t.balance(r, q, true)
+	id, server := e.identity(), t.servers[e.addr]
+	if server == nil {
+		server = &Server{Pool: backend.Pool{Addr: id.addr}}
+		t.servers[e.addr] = server
 	}
-	switch {
-	case e != nil:
-		e.inFlight.Add(1)
-		return e, nil
-	case q.Target != Target{}:
-		return nil, ErrNoInstance
-	}
-	return nil, ErrNoEndpoints
+	server.inFlight.Add(1)
+	return Endpoint{Server: server, Route: r.uri, Addr: id.addr, App: id.app, InstanceID: id.instance, Index: id.index, HTTP2: e.http2}, nil
 }
 
 // Release ends a request that Pick counted.
 func (s *Server) Release() { s.inFlight.Add(-1) }
-
-// Route is the host, or host and path, that the endpoint is registered under.
-func (e *Endpoint) Route() string { return e.route.key }
-
-// Path is the path of the endpoint's route, or "/".
-func (e *Endpoint) Path() string { return e.route.path }
 
 // MarkFailed makes a server the last resort for a while.
 func (t *Table) MarkFailed(s *Server) { s.failedUntil.Store(int64(t.now() + failedFor)) }
@@ -86,49 +89,30 @@ func (s *Server) MarkSound() {
 	}
 }
 
-// HasHost reports whether a route names exactly this host.
-func (t *Table) HasHost(host string) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return !strings.ContainsAny(host, "*/") && (t.routes[host] != nil || t.pathHosts[host] > 0)
+// Path is the path of the endpoint's route, or "/".
+func (e *Endpoint) Path() string {
+	_, path, _ := strings.Cut(e.Route, "/")
+	return "/" + path
 }
 
-// match tries the host, and then the wildcards above it, nearest first.
-func (t *Table) match(host, path string) *route {
-	if len(host) > maxHostLength {
-		return nil
+func (want Target) takes(e *endpoint) bool {
+	if want == (Target{}) {
+		return true
 	}
-	r := t.matchPath(host, path)
-	for more := true; r == nil; {
-		if _, host, more = strings.Cut(host, "."); !more {
-			return nil
-		}
-		r = t.matchPath("*."+host, path)
-	}
-	return r
-}
-
-// matchPath finds the route with the longest run of whole segments.
-func (t *Table) matchPath(host, path string) *route {
-	if t.pathHosts[host] > 0 && strings.HasPrefix(path, "/") {
-		key := host + strings.ToLower(path[:min(len(path), protocol.MaxURILength)])
-		for ; len(key) > len(host); key = key[:strings.LastIndexByte(key, '/')] {
-			if r := t.routes[key]; r != nil {
-				return r
-			}
+	id, process := e.identity(), ""
+	for name, value := range id.allTags {
+		if name == "process_id" {
+			process = value
 		}
 	}
-	return t.routes[host]
+	return (want.App == "" || want.App == id.app) && (want.Index == "" || want.Index == id.index) &&
+		(want.Process == "" || want.Process == process)
 }
 
-func (q *Query) allows(e *Endpoint) bool {
-	return q.Target.takes(e) && !slices.Contains(q.Tried, e.Server)
-}
-
-func (r *route) sticky(q *Query) *Endpoint {
+func (t *Table) sticky(r route, q *Query) *endpoint {
 	if q.Sticky != "" {
-		for _, e := range r.endpoints {
-			if e.InstanceID == q.Sticky && q.allows(e) {
+		for e := range t.endpoints.ofRoute(r.turn) {
+			if e.identity().instance == q.Sticky && q.Target.takes(e) && !slices.Contains(q.Tried, t.servers[e.addr]) {
 				return e
 			}
 		}
@@ -136,25 +120,28 @@ func (r *route) sticky(q *Query) *Endpoint {
 	return nil
 }
 
-func (t *Table) balance(r *route, q *Query, evenFailed bool) (best *Endpoint) {
-	count, start := uint32(len(r.endpoints)), uint32(0)
-	takesTurn := count > 1 && q.Target.Index == ""
-	if takesTurn {
-		start = r.cursor.Add(1) % count
-	}
-	for i := range count {
-		e := r.endpoints[(start+i)%count]
-		if until := e.failedUntil.Load(); !q.allows(e) || !evenFailed && until != 0 && until > int64(t.now()) {
+// balance takes the first endpoint in turn, or the first of the least busy. One that has failed comes last.
+func (t *Table) balance(r route, q *Query) (best *endpoint) {
+	const failedWeight = 1 << 30
+	var least int32
+	for e := range t.endpoints.ofRoute(r.turn) {
+		server, weight := t.servers[e.addr], int32(0)
+		if !q.Target.takes(e) || slices.Contains(q.Tried, server) {
 			continue
 		}
-		if !r.leastConnection {
-			if takesTurn && i > 0 {
-				r.cursor.Add(i) // or this one would also get the turns of those it stood in for
+		if server != nil {
+			if r.leastConnection {
+				weight = server.inFlight.Load()
 			}
+			if until := server.failedUntil.Load(); until != 0 && until > int64(t.now()) {
+				weight += failedWeight
+			}
+		}
+		if weight == 0 {
 			return e
 		}
-		if best == nil || e.inFlight.Load() < best.inFlight.Load() {
-			best = e
+		if best == nil || weight < least {
+			best, least = e, weight
 		}
 	}
 	return best

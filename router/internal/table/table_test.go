@@ -50,7 +50,7 @@ func TestMatching(t *testing.T) {
 		e, err := table.Pick(&Query{Host: host, Path: "/" + path})
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = e.Route()
+			got = strings.ToLower(e.Route)
 		}
 		if got != wanted {
 			t.Errorf("%.60s: got %s, want %s", request, got, wanted)
@@ -81,7 +81,7 @@ func TestRoundRobinSharesEvenlyAroundAFailure(t *testing.T) {
 			}
 		}
 		shares(3, 3, 3, 3)
-		table.MarkFailed(table.servers["192.0.2.1:2"])
+		table.MarkFailed(table.servers[digestOf("192.0.2.1:2")])
 		shares(4, 0, 4, 4)
 		time.Sleep(failedFor)
 		shares(3, 3, 3, 3)
@@ -171,11 +171,11 @@ func TestAgainstAModel(t *testing.T) {
 		if diff := cmp.Diff(wanted, got); diff != "" {
 			t.Fatal(diff)
 		}
-		if _, endpoints := table.Size(); endpoints != len(model) || len(table.servers) != len(ports) {
-			t.Fatalf("%d endpoints on %d servers, for %v", endpoints, len(table.servers), model)
+		if _, endpoints := table.Size(); endpoints != len(model) || len(table.byAddr) != len(ports) {
+			t.Fatalf("%d endpoints on %d servers, for %v", endpoints, len(table.byAddr), model)
 		}
 		table.Prune(2 * time.Hour)
-		if _, err := table.Pick(&Query{Host: "a.test", Path: "/x"}); !errors.Is(err, ErrUnknownRoute) || len(table.routes)+len(table.pathHosts)+len(table.servers) > 0 {
+		if _, err := table.Pick(&Query{Host: "a.test", Path: "/x"}); !errors.Is(err, ErrUnknownRoute) || len(table.routes)+len(table.pathHosts)+len(table.byAddr) > 0 {
 			t.Fatal("something outlived its time")
 		}
 	})
