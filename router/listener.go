@@ -30,3 +30,28 @@ func listenForClients(addr, setting string, stall time.Duration) (net.Listener, 
 	}
 	return listener, nil
 }
+
+// batchingListener goes beneath TLS. net/http's HTTP/2 server writes as soon as it has a frame, and queues the frames
+// that come during a write, so a write that first lets other streams run sends many responses at once.
+type batchingListener struct {
+	net.Listener
+	yield func()
+}
+
+type batchingConn struct {
+	*net.TCPConn
+	yield func()
+}
+
+func (l batchingListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &batchingConn{c.(*net.TCPConn), l.yield}, nil
+}
+
+func (c *batchingConn) Write(p []byte) (int, error) {
+	c.yield()
+	return c.TCPConn.Write(p)
+}

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"syscall"
 	"time"
 
 	"dea/router/internal/backend"
@@ -43,6 +44,9 @@ type request struct {
 func (rt *Router) serve(w http.ResponseWriter, r *http.Request) {
 	rt.inFlight.Add(1)
 	defer rt.inFlight.Add(-1)
+	if r.ProtoMajor == 2 {
+		growStack(0)
+	}
 	req := request{Request: r, w: w, began: time.Now(), target: originForm(r.RequestURI)}
 	req.exchange = backend.Begin(w, r, req.target, backend.Limits{Silence: rt.cfg.Timeout, ClientStall: rt.cfg.ClientTimeout})
 	defer req.exchange.End()
@@ -62,6 +66,15 @@ func (rt *Router) serve(w http.ResponseWriter, r *http.Request) {
 		req.refuse(refused)
 	}
 	rt.yieldIfBusy()
+}
+
+// growStack makes the new goroutine of an HTTP/2 stream copy its stack once, while it is shallow, and not at each
+// doubling on the way down.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [8 << 10]byte
+	return room[i]
 }
 
 // yieldIfBusy comes before a request or a short response is written. The other requests that are ready then get as
@@ -102,7 +115,7 @@ func (rt *Router) containPanic(req *request) {
 // forward tries endpoints until one answers. It looks the route up anew for each, to see one that has just registered.
 func (rt *Router) forward(req *request) *refusal {
 	var failure *backend.Failure
-	for sends := 0; ; {
+	for sends, excused := 0, false; ; {
 		endpoint, err := rt.pick(req)
 		if err == nil && failure != nil && !strings.EqualFold(endpoint.Route, req.endpoint.Route) {
 			endpoint.Server.Release() // the route has gone, and what is left is another app's
@@ -121,7 +134,7 @@ func (rt *Router) forward(req *request) *refusal {
 		case errors.Is(latest.Err, backend.ErrRetired):
 			req.query.Tried = append(req.query.Tried, endpoint.Server)
 			continue
-		case latest.Unreachable:
+		case latest.Unreachable, !latest.Reused && errors.Is(latest.Err, syscall.ECONNRESET):
 			rt.table.MarkFailed(endpoint.Server)
 		}
 		failure = latest
@@ -130,7 +143,10 @@ func (rt *Router) forward(req *request) *refusal {
 				return rt.failed(req, failure.Err)
 			}
 		}
-		if !failure.Reused || failure.Unreachable {
+		// Once, the fault is put down to an idle connection, and the endpoint stays in the running.
+		if failure.Reused && !failure.Unreachable && !excused {
+			excused = true
+		} else {
 			req.query.Tried = append(req.query.Tried, endpoint.Server)
 		}
 		rt.metrics.retries.Inc()

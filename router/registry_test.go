@@ -12,6 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"pgregory.net/rapid"
+
+	"dea/internal/bus"
 	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
@@ -184,4 +188,32 @@ func TestUnregisterClosesConnections(t *testing.T) {
 			testbed.Eventually(t, func() error { return differs(open.Load(), 0) })
 		})
 	}
+}
+
+// The handler reuses its message, so each is also checked for what an earlier one may have left.
+func TestTheFasterDecoderAgreesWithTheStandardOne(t *testing.T) {
+	t.Parallel()
+	var got string
+	describe := func(m *protocol.Registration) { got = fmt.Sprintf("%+v", *m) }
+	handle := registrationHandler(startRig(t).cfg.Bus, describe)
+	fields := []string{
+		`"app":"a\u00e9"`, `"app":7`, `"app":null`, `"APP":"upper"`, `"uris":["a.test","b.test/x"]`, `"uris":["c.test"]`, `"uris":null`, `"uris":[null]`,
+		`"tags":{"a":"1","b":"2"}`, `"tags":{"c":"3"}`, `"tags":null`, `"port":65536`, `"port":-1`, `"port":1.5`, `"port":"80"`, `"host":""`,
+		`"options":{"loadbalancing":"least-connection"}`, `"private_instance_index":0`, `"private_instance_id":"i"`,
+		`"stale_threshold_in_seconds":5`, `"tls_port":1`, `"unknown":[{"a":[1e9,true]}]`, `"unknown":` + strings.Repeat("[", 5000), `"cut`,
+	}
+	name := func(field string) string { return strings.ToLower(strings.Split(field, ":")[0]) }
+	rapid.Check(t, func(t *rapid.T) {
+		chosen := rapid.SliceOfNDistinct(rapid.SampledFrom(fields), 0, 4, name).Draw(t, "fields")
+		body := []byte("{" + strings.Join(append([]string{`"host":"h","port":9`}, chosen...), ",") + "}")
+		got = "refused"
+		if m, err := bus.Decode[protocol.Registration](body); err == nil {
+			describe(&m)
+		}
+		wanted := got
+		got = "refused"
+		if handle(&nats.Msg{Data: body}); got != wanted {
+			t.Fatalf("%.200s: got %s, want %s", body, got, wanted)
+		}
+	})
 }

@@ -147,7 +147,7 @@ func TestStickySessions(t *testing.T) {
 		a := r.get("app.test/Shop", headers...)
 		return strings.ReplaceAll(fmt.Sprint(a.Header["Set-Cookie"][len(cookies):]), a.body, "ID")
 	}
-	want(t, pinAfter("JSESSIONID=s"), "[__VCAP_ID__=ID; Path=/Shop; HttpOnly]")
+	want(t, pinAfter("JSESSIONID=s; Max-Age=60"), "[__VCAP_ID__=ID; Path=/Shop; HttpOnly]")
 	want(t, pinAfter("JSESSIONID=s; Secure; SameSite=None; Partitioned; Expires=Wed, 01 Jan 2031 00:00:00 GMT"),
 		"[__VCAP_ID__=ID; Path=/Shop; Expires=Wed, 01 Jan 2031 00:00:00 GMT; HttpOnly; Secure; SameSite=None; Partitioned]")
 	want(t, pinAfter("JSESSIONID=; Max-Age=0"), "[__VCAP_ID__=ID; Path=/Shop; Max-Age=0; HttpOnly]")

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -197,4 +198,31 @@ func TestRolloutsFailNoRequest(t *testing.T) {
 		clients.Wait()
 		want(t, served.Load(), answered.Load())
 	}
+}
+
+func TestARequestThatAnHTTP2AppCannotTakeIsNotRetriedForEver(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	app := startServer(t, saying("hello"), func(s *http.Server) { s.MaxHeaderBytes = 4 << 10 })
+	r.register(app.Listener.Addr().String(), "app.test", overHTTP2)
+	want(t, r.get("app.test"), "200 hello")
+	want(t, r.get("app.test", "Big", strings.Repeat("x", 64<<10)).StatusCode, 502)
+	want(t, r.get("app.test"), "200 hello")
+}
+
+func TestConnectionsAreReusedUntilJustBeforeTheAppWouldCloseThem(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.register(startApp(t, func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("Keep-Alive", "timeout="+request.FormValue("timeout")+", max=100")
+		fmt.Fprint(w, request.RemoteAddr)
+	}), "app.test")
+	ask := func(timeout string) string {
+		defer testbed.Eventually(t, func() error { return differs(r.inFlight.Load(), 0) })
+		return r.get("app.test/?timeout=" + timeout).body
+	}
+	first := ask("600")
+	want(t, ask("1"), first)
+	time.Sleep(600 * time.Millisecond)
+	want(t, ask("1") == first, false)
 }

@@ -164,7 +164,7 @@ func (rt *Router) Run(ctx context.Context, ready func()) error {
 		serve(traffic, rt.plain)
 	}
 	if rt.secure != nil {
-		serve(traffic, tls.NewListener(rt.secure, rt.certs.TLSConfig()))
+		serve(traffic, tls.NewListener(batchingListener{rt.secure, rt.yieldIfBusy}, rt.certs.TLSConfig()))
 	}
 	if rt.status != nil {
 		serve(status, rt.status)

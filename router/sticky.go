@@ -46,7 +46,7 @@ func (req *request) stick(header http.Header, sessionCookies []string) {
 	}
 	header.Add("Set-Cookie", (&http.Cookie{
 		Name: stickyCookie, Value: instance, Path: req.endpoint.Path(), HttpOnly: true,
-		Expires: session.Expires, MaxAge: session.MaxAge,
+		Expires: session.Expires, MaxAge: min(session.MaxAge, 0),
 		Secure: session.Secure, SameSite: session.SameSite, Partitioned: session.Partitioned,
 	}).String())
 }

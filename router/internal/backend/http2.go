@@ -3,6 +3,7 @@ package backend
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"net"
@@ -101,17 +102,11 @@ func (x *Exchange) sendHTTP2(pool *Pool) *Failure {
 	if err != nil {
 		return &Failure{Err: err, Unsent: true}
 	}
-	var connected, reused, sent atomic.Bool
+	var reused, sent atomic.Bool
 	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(x.r.Context(), &httptrace.ClientTrace{
 		// The transport begins again only if the app did not act on the request.
-		GetConn: func(string) {
-			connected.Store(false)
-			sent.Store(false)
-		},
-		GotConn: func(info httptrace.GotConnInfo) {
-			connected.Store(true)
-			reused.Store(info.Reused)
-		},
+		GetConn:      func(string) { sent.Store(false) },
+		GotConn:      func(info httptrace.GotConnInfo) { reused.Store(info.Reused) },
 		WroteHeaders: func() { sent.Store(true) },
 	}))
 	l := &http2Leg{x: x, pool: pool, cancel: cancel}
@@ -119,14 +114,15 @@ func (x *Exchange) sendHTTP2(pool *Pool) *Failure {
 	if err = x.dog.guard(l); err == nil {
 		l.response, err = transport.RoundTrip(l.request(ctx))
 	}
-	if err == nil && l.response.StatusCode < http.StatusOK {
+	if err == nil && (l.response.StatusCode < http.StatusOK || l.response.StatusCode > 999) {
 		err = errInvalidStatus
 	}
 	if err != nil {
 		x.finish(false)
+		network, isNetwork := errors.AsType[*net.OpError](err)
 		return &Failure{
 			Err: err, Unsent: !sent.Load() && (x.body == nil || x.body.untouched()), Repeatable: x.repeatable(),
-			Unreachable: !connected.Load(), Reused: reused.Load(),
+			Unreachable: isNetwork && network.Op == "dial", Reused: reused.Load(),
 		}
 	}
 	x.dog.touch()
@@ -136,7 +132,10 @@ func (x *Exchange) sendHTTP2(pool *Pool) *Failure {
 	removeHopByHop(header)
 	if len(l.response.Trailer) > 0 {
 		header.Set("Trailer", strings.Join(slices.Sorted(maps.Keys(l.response.Trailer)), ", "))
-		header.Del("Content-Length") // HTTP/1.1 has trailers only after chunks
+	}
+	// HTTP/1.1 has trailers only after chunks, and a length that the transport did not believe must not pass.
+	if len(l.response.Trailer) > 0 || l.response.ContentLength < 0 {
+		header.Del("Content-Length")
 	}
 	return nil
 }
