@@ -102,6 +102,35 @@ func TestRouterCommand(t *testing.T) {
 	}
 }
 
+func TestRouterInsideUpServesAnOperatorsRoute(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		password := filepath.Join(testbed.Folder(t, map[string]string{"password": "sesame"}), "password")
+		certFile, keyFile, roots := filepath.Join(t.TempDir(), "crt"), filepath.Join(t.TempDir(), "key"), x509.NewCertPool()
+		roots.AddCert(testbed.WriteCertificate(t, certFile, keyFile, "outside.localhost"))
+		p := testbed.StartPlatform(t, "", "--https", "127.0.0.1:8443", "--tls-cert", certFile, "--tls-key", keyFile,
+			"--status", "127.0.0.1:8082", "--status-password-file", password)
+		outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "outside ", r.RequestURI) }))
+		defer outside.Close()
+		shows := func(addr, url, wanted string) {
+			t.Helper()
+			if _, body, err := routerGet(addr, url, roots); !strings.Contains(body, wanted) {
+				t.Errorf("%s answered %q, %v; want %q", url, body, err, wanted)
+			}
+		}
+
+		p.Dea("route", "add", "--address", outside.Listener.Addr().String(), "outside/docs")
+		shows("127.0.0.1:8443", "https://outside.localhost/docs/a", "outside /docs/a")
+		shows("127.0.0.1:8080", "http://outside.localhost/", "404")
+		shows("127.0.0.1:8082", "http://dea:sesame@status/routes", `"outside.localhost/docs"`)
+		if routes := p.Dea("routes"); !strings.Contains(routes, "outside.localhost/docs") {
+			t.Errorf("dea routes printed %q", routes)
+		}
+		p.Dea("route", "remove", "outside/docs")
+		shows("127.0.0.1:8080", "http://outside.localhost/docs/a", "404")
+	})
+}
+
 // routerPebble is an ACME authority to which every name is one address.
 type routerPebble struct {
 	directory, rootsFile string

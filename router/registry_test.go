@@ -26,7 +26,7 @@ func TestStartAndGreet(t *testing.T) {
 	starts := testbed.Listen[json.RawMessage](t, testbed.Connect(t, natsURL), protocol.SubjectRouterStart)
 	r := startRigOn(t, natsURL)
 	start := string(starts.Next())
-	if !strings.HasSuffix(start, `","hosts":["127.0.0.1"],"minimumRegisterIntervalInSeconds":20,"pruneThresholdInSeconds":120}`) {
+	if !strings.HasSuffix(start, `","hosts":["127.0.0.1"],"minimumRegisterIntervalInSeconds":20,"pruneThresholdInSeconds":120,"listeners":["`+r.HTTPAddr().String()+`"]}`) {
 		t.Error(start)
 	}
 	reply, err := r.bus.Request(protocol.SubjectRouterGreet, []byte("not JSON"), testbed.Patience)
