@@ -26,6 +26,7 @@ func main() {
 	root.AddCommand(agentCommand())
 	root.AddCommand(routerCommand())
 	root.AddCommand(controllerCommand())
+	root.AddCommand(registryCommand())
 
 	// Operators' commands.
 	root.AddCommand(stackCommand())
