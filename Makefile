@@ -16,7 +16,7 @@ run: build
 
 test: build
 	@scripts/setup test
-	go test -race -count=1 -timeout 18m -exec '$(AS_ROOT)' ./...
+	go test -race -count=1 -parallel 4 -timeout 18m -exec '$(AS_ROOT)' ./...
 
 test-vm:
 	@scripts/setup build

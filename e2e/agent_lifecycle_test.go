@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"dea/internal/protocol"
 	"dea/internal/testbed"
@@ -307,5 +308,19 @@ func TestAgentBailsOutOfAnEvacuation(t *testing.T) {
 		route := a.Run(a.Order("shop", nil))
 		wantEqual(t, "exit status", a.End(syscall.SIGUSR2), 0)
 		wantEqual(t, "unregister", a.Unregistered.Next(), route)
+	})
+}
+
+func TestAgentEndsAHookThatNeverDoes(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		hook := testbed.Folder(t, map[string]string{"hook": "sleep 1000"}) + "/hook"
+		a := testbed.StartAgent(t, "hooks: {before_start: "+hook+"}")
+		a.Send(a.Order("shop", nil))
+		time.Sleep(50 * time.Second) // most of the limit, which leaves the usual patience for the rest
+		wantEqual(t, "description", a.Exited.Next().Description, "failed to start: before_start: not done within 1m0s")
+		if names := testbed.Shell(t, "cat /proc/[0-9]*/comm 2>/dev/null || true"); strings.Contains(names, "sleep") {
+			t.Errorf("the hook runs on: %q", names)
+		}
 	})
 }

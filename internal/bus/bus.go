@@ -81,7 +81,7 @@ func Subscribe[T any](b *Bus, subject string, handle func(message T, reply strin
 
 // QueueSubscribe is Subscribe within a queue group.
 func QueueSubscribe[T any](b *Bus, subject, queue string, handle func(message T, reply string)) (*nats.Subscription, error) {
-	sub, err := b.Conn.QueueSubscribe(subject, queue, Handler(b, handle))
+	sub, err := b.QueueSubscribe(subject, queue, Handler(b, handle))
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to %s: %w", subject, err)
 	}
