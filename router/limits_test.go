@@ -32,7 +32,7 @@ func TestASilentAppIs504(t *testing.T) {
 			a := r.do(http.MethodGet, "app.test", body)
 			want(t, fmt.Sprint(a.StatusCode, " ", a.Header.Get("X-Cf-RouterError")), "504 endpoint_failure (nothing moved for too long)")
 		}
-		if a, err := fetch(r.client, http.MethodGet, "http://app.test/begun", nil); err == nil && a.StatusCode != 504 {
+		if a, err := fetch(r.client, http.MethodGet, "http://app.test/begun", nil); err == nil && a.StatusCode != http.StatusGatewayTimeout {
 			t.Errorf("a response that stood still looks complete: %v", a)
 		}
 	}, func(c *Config) { c.Timeout = 100 * time.Millisecond })

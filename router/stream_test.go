@@ -133,7 +133,7 @@ func TestACutResponseNeverLooksComplete(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		})
 		for _, length := range []string{"", "100", "1000000"} {
-			if a, err := fetch(r.client, http.MethodGet, "http://app.test/?length="+length, nil); err == nil && a.StatusCode != 502 {
+			if a, err := fetch(r.client, http.MethodGet, "http://app.test/?length="+length, nil); err == nil && a.StatusCode != http.StatusBadGateway {
 				t.Errorf("length %q: %v", length, a)
 			}
 		}

@@ -23,10 +23,8 @@ func (t *Table) match(host, path string) (key digest, found bool) {
 		return key, false
 	}
 	key, found = t.matchPath(host, path)
-	for more := true; !found; {
-		if _, host, more = strings.Cut(host, "."); !more {
-			break
-		}
+	for !found && strings.Contains(host, ".") {
+		_, host, _ = strings.Cut(host, ".")
 		key, found = t.matchPath("*."+host, path)
 	}
 	return key, found
