@@ -6,11 +6,17 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"sync"
 	"time"
 )
 
 // continueWait is how long an app gets to answer Expect: 100-continue. Many never do.
 const continueWait = time.Second
+
+// A client that has filled the usual buffer in one read gets a wide one, which takes fewer system calls.
+const wideBufferSize = 512 << 10
+
+var wideBuffers = sync.Pool{New: func() any { return new([wideBufferSize]byte) }}
 
 // upload sends a body on its own goroutine, so that the response can come at the same time, or early.
 type upload struct {
@@ -53,13 +59,13 @@ func (u *upload) run() error {
 		case <-time.After(continueWait):
 		}
 	}
-	for {
-		n, readErr := u.body.Read(u.body.buffer[:])
+	for buffer := u.body.buffer[:]; ; {
+		n, readErr := u.body.Read(buffer)
 		ended := errors.Is(readErr, io.EOF)
 		if readErr != nil && !ended {
 			return readErr
 		}
-		pieces := net.Buffers{u.body.buffer[:n]}
+		pieces := net.Buffers{buffer[:n]}
 		if u.body.r.ContentLength < 0 {
 			pieces = u.frame(pieces[0], ended)
 		}
@@ -67,6 +73,11 @@ func (u *upload) run() error {
 			return err
 		}
 		u.body.dog.touch()
+		if n == len(buffer) && n < wideBufferSize {
+			wide := wideBuffers.Get().(*[wideBufferSize]byte)
+			defer wideBuffers.Put(wide)
+			buffer = wide[:]
+		}
 	}
 }
 
