@@ -1,6 +1,6 @@
 # Go always runs as the user. Only finished binaries run under sudo, so nothing in the user's home becomes root's.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:"$(PATH)"
 
 .PHONY: build run test test-vm lint bench
 

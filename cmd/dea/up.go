@@ -103,6 +103,7 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 
 	routing.Log, routing.Domain, routing.Store = log.With("part", "router"), node.Domain, store
 	routing.StatusPassword = cmp.Or(routing.StatusPassword, secrets.Token)
+	router.PaceCollector()
 	rt, err := router.New(routing)
 	if err != nil {
 		return err
