@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 
 	"github.com/docker/go-units"
 )
@@ -23,21 +22,6 @@ func (c Client) Download(ctx context.Context, rawURL string, limit int64, consum
 		return fmt.Errorf("download from %s: %w", target.Host, err)
 	}
 	return nil
-}
-
-// DownloadFile replaces a file's content, leaves it at its beginning and returns its size.
-func (c Client) DownloadFile(ctx context.Context, rawURL string, limit int64, file *os.File) (size int64, err error) {
-	err = c.Download(ctx, rawURL, limit, func(body io.Reader) (err error) {
-		if err := file.Truncate(0); err != nil {
-			return err
-		}
-		size, err = io.CopyBuffer(io.NewOffsetWriter(file, 0), body, make([]byte, 256<<10))
-		return err
-	})
-	if err == nil {
-		_, err = file.Seek(0, io.SeekStart)
-	}
-	return size, err
 }
 
 func (c Client) get(ctx context.Context, target *url.URL, limit int64, consume func(io.Reader) error) error {

@@ -137,10 +137,10 @@ func TestDownload(t *testing.T) {
 		"endless redirects":    {turns(answer(302, "", "Location", secretURL)), 11, "302"},
 		"a malformed redirect": {turns(answer(302, "", "Location", "http://cc.test/%zz?secret")), 1, "malformed URL"},
 	}, func(t *testing.T, client Client) error {
-		file := tempFile(t, "what was there before")
-		size, err := client.DownloadFile(t.Context(), secretURL, 10, file)
-		if got, _ := io.ReadAll(file); err == nil && (string(got) != "content" || size != 7) {
-			t.Errorf("got %q, size %d", got, size)
+		var got []byte
+		err := client.Download(t.Context(), secretURL, 10, keep(&got))
+		if err == nil && string(got) != "content" {
+			t.Errorf("got %q", got)
 		}
 		return err
 	})
@@ -200,8 +200,7 @@ func TestCancellingGivesItsCause(t *testing.T) {
 	}, func(t *testing.T, client Client) error {
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Millisecond, errors.New("stopped"))
 		defer cancel()
-		_, err := client.DownloadFile(ctx, secretURL, 10, tempFile(t, ""))
-		return err
+		return client.Download(ctx, secretURL, 10, keep(new([]byte)))
 	})
 }
 
