@@ -53,7 +53,7 @@ func parseProcfile(raw []byte, app fs.FS) (processes map[string]string, warnings
 	processes = map[string]string{}
 	for _, line := range lines {
 		name, command, found := strings.Cut(line.text, ":")
-		name, command = strings.TrimSpace(name), strings.TrimSpace(command)
+		name, command = strings.TrimSpace(name), strings.TrimSpace(withoutSlashComment(command))
 		switch {
 		case !found || !processName.MatchString(name):
 			return nil, nil, fmt.Errorf("line %d must be a name (letters, digits, - and _), a colon and a command, such as \"web: ./server\"", line.number)
@@ -72,6 +72,17 @@ func parseProcfile(raw []byte, app fs.FS) (processes map[string]string, warnings
 		processes[name] = withoutYAMLQuotes(command, app)
 	}
 	return processes, warnings, nil
+}
+
+// beforeSlashComment steps over what a shell takes as quoted, up to the first // that is a word of its own.
+var beforeSlashComment = regexp.MustCompile(`^((?:[^\\'"]|\\.|'[^']*'|"(?:[^\\"]|\\.)*")*?)[ \t]//(?:[ \t]|$)`)
+
+// withoutSlashComment serves Procfiles from Dokku. A comment that begins with # is left to the shell.
+func withoutSlashComment(command string) string {
+	if match := beforeSlashComment.FindStringSubmatch(command); match != nil {
+		return match[1]
+	}
+	return command
 }
 
 // withoutYAMLQuotes serves Procfiles from Cloud Foundry, which reads them as YAML. To a shell, a whole command in

@@ -29,6 +29,8 @@ func TestProcfileAsPeopleSaveIt(t *testing.T) {
 		"many blanks":     strings.Replace(clean, "web: ", "  web :\t\u00a0", 1),
 		"capital":         strings.Replace(clean, "web", "Web", 1),
 		"comments":        "---\n# caf\xe9\n\n  // note\n" + clean,
+		"Dokku's comment": strings.Replace(clean, "server.py", "server.py  // it's // ours", 1),
+		"quoted, comment": strings.Replace(clean, "python3 server.py", `"python3 server.py" //`, 1),
 		"later line wins": "web: old\n" + clean,
 		"YAML double":     strings.Replace(clean, "python3 server.py", `"python3 server.py"`, 1),
 		"YAML single":     "web: python3 server.py\nworker: 'echo ''café: a'' # b'",
@@ -42,7 +44,8 @@ func TestProcfileAsPeopleSaveIt(t *testing.T) {
 
 func TestProcfileKeepsTheShellsQuotes(t *testing.T) {
 	app := fstest.MapFS{"my server": {}}
-	for _, command := range []string{`"./my server"`, `"$HOME/a b" --name "c"`, `'a' && 'b'`, `"a", "b"`, `"`} {
+	for _, command := range []string{`"./my server"`, `"$HOME/a b" --name "c"`, `'a' && 'b'`, `"a", "b"`, `"`,
+		`a '4 // 2'`, `a "\" // b"`, `a\ // b`, `a http://b //c/d`} {
 		got, _, err := parseProcfile([]byte("web: "+command), app)
 		if err != nil || got["web"] != command {
 			t.Errorf("%s: got %q, %v", command, got, err)
@@ -67,7 +70,8 @@ func TestProcfileErrorsNameTheLine(t *testing.T) {
 
 func TestProcfileRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		want := rapid.MapOf(rapid.StringMatching(`p[\w-]{0,9}`), rapid.StringMatching(`[a-z.$]([ -~é]{0,20}[!-~])?`)).Draw(t, "processes")
+		command := rapid.StringMatching(`[a-z.$]([ -~é]{0,20}[!-~])?`).Filter(func(s string) bool { return !strings.Contains(s, " //") })
+		want := rapid.MapOf(rapid.StringMatching(`p[\w-]{0,9}`), command).Draw(t, "processes")
 		end := rapid.SampledFrom([]string{"\n", "\r\n", "\r", " \r\r\n\n"}).Draw(t, "line end")
 		var text strings.Builder
 		for name, command := range want {
