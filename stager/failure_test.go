@@ -30,6 +30,7 @@ func TestFailuresHaveATypeAndACause(t *testing.T) {
 		hostFile := filepath.Join(t.TempDir(), "Procfile")
 		testbed.Must(t, os.WriteFile(hostFile, []byte("web: from the host"), 0o644))
 
+		r.publish(files{"big.zip": "PK\x03\x04" + strings.Repeat("x", 40<<20)})
 		for _, c := range []struct {
 			request request
 			kind    protocol.StagingErrorType
@@ -56,6 +57,7 @@ func TestFailuresHaveATypeAndACause(t *testing.T) {
 			{compiling("head -c 40M /dev/zero >/tmp/big || { rm /tmp/big; exit 1; }"), protocol.StagingOutOfDisk, "32 MB"},
 			{compiling("truncate -s 1T $1/sparse"), protocol.StagingOutOfDisk, "over the limit"},
 			{r.request(files{"big": strings.Repeat("x", 40<<20)}), protocol.StagingOutOfDisk, "32 MB"},
+			{naming(r.mirrorURL("/big.zip")), protocol.StagingOutOfDisk, "32 MB"},
 			{r.request(files{"../out": "x"}), protocol.StagingDownloadFailed, "leaves the archive's folder"},
 			{changed(func(q *request) { q.PackageURL = r.blobs.url("missing") }), protocol.StagingDownloadFailed, "404"},
 			{changed(func(q *request) { q.UploadURL = r.blobs.url("refused") }), protocol.StagingUploadFailed, "403"},

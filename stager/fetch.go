@@ -130,7 +130,7 @@ func (t *task) unpack(ctx context.Context, body io.Reader, into workspace, dir s
 	} else if slices.Contains([]string{"PK\x03\x04", "PK\x05\x06"}, string(start)) {
 		file, err := t.spool(buffered)
 		if err != nil {
-			return archive.Totals{}, err
+			return archive.Totals{}, inQuota(err)
 		}
 		defer file.Close()
 		body = file
@@ -144,8 +144,9 @@ func (t *task) unpack(ctx context.Context, body io.Reader, into workspace, dir s
 	return totals, inQuota(err)
 }
 
+// spool keeps an archive on the container's disk, where it counts against the staging's quota.
 func (t *task) spool(body io.Reader) (*os.File, error) {
-	file, err := t.scratch()
+	file, err := t.tmp.unnamedFile()
 	if err != nil {
 		return nil, err
 	}

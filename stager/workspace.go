@@ -53,6 +53,20 @@ func (w workspace) write(name string, content []byte, mode fs.FileMode) error {
 	return inQuota(errors.Join(err, file.Chown(w.owner, w.owner), file.Chmod(mode), file.Close()))
 }
 
+// unnamedFile makes a file that is gone once it is closed.
+func (w workspace) unnamedFile() (*os.File, error) {
+	name := rand.Text()
+	file, err := w.root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(w.root.Remove(name), file.Chown(w.owner, w.owner)); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
 func (w workspace) openRegular(name string) (*os.File, fs.FileInfo, error) {
 	file, err := w.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
