@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -77,7 +78,7 @@ func (s *site) serve(w http.ResponseWriter, r *http.Request) {
 	case s.isFile(path.Join(name, index)) && strings.HasSuffix(r.URL.Path, "/"):
 		s.send(w, r, path.Join(name, index))
 	case s.isFile(path.Join(name, index)), bool(s.Directory) && s.isFolder(name):
-		http.FileServerFS(s).ServeHTTP(w, r) // it adds the slash that relative links need, and lists
+		http.FileServer(listings{http.FS(s), s}).ServeHTTP(w, r) // it adds the slash that relative links need, and lists
 	case s.isFile(name + ".html"):
 		s.send(w, r, name+".html")
 	case bool(s.PushState) && s.isFile(index):
@@ -131,13 +132,34 @@ func (s *site) isFolder(name string) bool {
 
 // Open makes the site a file system without its private files.
 func (s *site) Open(name string) (fs.File, error) {
-	for part := range strings.SplitSeq(name, "/") {
-		switch {
-		case part == "Staticfile", part == "Staticfile.auth", part == "Procfile":
-			return nil, fs.ErrNotExist
-		case strings.HasPrefix(part, ".") && part != "." && part != ".well-known" && !bool(s.DotFiles):
-			return nil, fs.ErrNotExist
-		}
+	if slices.ContainsFunc(strings.Split(name, "/"), s.isPrivate) {
+		return nil, fs.ErrNotExist
 	}
 	return s.files.Open(name)
+}
+
+func (s *site) isPrivate(name string) bool {
+	return name == "Staticfile" || name == "Staticfile.auth" || name == "Procfile" ||
+		strings.HasPrefix(name, ".") && name != "." && name != ".well-known" && !bool(s.DotFiles)
+}
+
+// listings leaves the names of private files out of folders.
+type listings struct {
+	http.FileSystem
+	site *site
+}
+
+func (l listings) Open(name string) (http.File, error) {
+	file, err := l.FileSystem.Open(name)
+	return listing{file, l.site}, err
+}
+
+type listing struct {
+	http.File
+	site *site
+}
+
+func (l listing) Readdir(count int) ([]fs.FileInfo, error) {
+	entries, err := l.File.Readdir(count)
+	return slices.DeleteFunc(entries, func(entry fs.FileInfo) bool { return l.site.isPrivate(entry.Name()) }), err
 }

@@ -48,6 +48,8 @@ func TestServing(t *testing.T) {
 		{"own 404", app("404.html", "lost"), "GET /x", "", 404, "lost"},
 		{"pushstate", app("Staticfile", "pushstate: enabled", "index.html", "home"), "GET /users/7/", "", 200, "home"},
 		{"listing", app("Staticfile", "directory: visible", "img/a.txt", "a"), "GET /img/", "", 200, `href="a.txt"`},
+		{"listing of only what is served", app("Staticfile", "directory: visible", ".env", "", ".git/x", "", "Procfile", "", "a", ""),
+			"GET /", "", 200, "<pre>\n<a href=\"a\">a</a>\n</pre>"},
 		{"dot files on", app("Staticfile", "host_dot_files: true", ".x", "dot"), "GET /.x", "", 200, "dot"},
 		{"https", app("Staticfile", "force_https: true"), "GET /a?b", "X-Forwarded-Proto: http", 301, "https://example.com/a?b"},
 		{"no password", locked, "GET /", "", 401, "401"},
