@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/docker/go-units"
@@ -115,14 +116,23 @@ func (t *Tree) finish(ctx context.Context) error {
 				return err
 			}
 		}
-		target := string(file.Link)
-		if target != "" && !path.IsAbs(target) && !filepath.IsLocal(path.Join(path.Dir(string(file.Path)), target)) {
+		if target := string(file.Link); target != "" && leadsOut(string(file.Path), target) {
 			t.Warnings = append(t.Warnings,
 				fmt.Sprintf("%q is a link to %q, outside what is pushed; only the link is sent", file.Path, target))
 		}
 	}
 	slices.Sort(t.Warnings)
 	return t.hash(ctx)
+}
+
+// leadsOut says whether a link's target is neither pushed nor in a folder that every instance has.
+func leadsOut(link, target string) bool {
+	if !path.IsAbs(target) {
+		return !filepath.IsLocal(path.Join(path.Dir(link), target))
+	}
+	return !slices.ContainsFunc([]string{"/app/", "/home/vcap/", "/usr/"}, func(folder string) bool {
+		return strings.HasPrefix(path.Clean(target)+"/", folder)
+	})
 }
 
 // addParents adds the folders that an archive does not list, or that were left out but for something inside.

@@ -178,6 +178,18 @@ func TestOddFilesInAFolder(t *testing.T) {
 	}
 }
 
+func TestAbsoluteLinksThatLeadOutAreWarnedOf(t *testing.T) {
+	for target, want := range map[string]int{
+		"/home/ann/shared": 1, "/application": 1, "/usr/../opt/x": 1, "/app": 0, "/home/vcap/deps/0": 0, "/usr/bin/python3": 0,
+	} {
+		root := folder(t, "", "a")
+		testbed.Must(t, os.Symlink(target, root+"/link"))
+		if got := app(t, root).Warnings; len(got) != want {
+			t.Errorf("%s warns %q", target, got)
+		}
+	}
+}
+
 func TestHardLinksAndUnlistedFolders(t *testing.T) {
 	tree := app(t, tgzWith(t,
 		tar.Header{Name: "top/a/file", Size: 3, Mode: 0o644},
