@@ -38,7 +38,7 @@ func (app App) holds(patterns ...string) bool {
 }
 
 // otherLanguages mark an app that needs a buildpack which is not built in.
-var otherLanguages = []string{"build.gradle*", "composer.json", "index.php", "Cargo.toml", "mix.exs", "project.clj", "build.sbt", "*.csproj", "WEB-INF"}
+var otherLanguages = []string{"build.gradle*", "composer.json", "index.php", "Cargo.toml", "mix.exs", "project.clj", "build.sbt", "*.csproj", "WEB-INF", "*.war"}
 
 // serverSide marks an app whose index.html is only its front. Serving it as a site would publish its source.
 var serverSide = slices.Concat(otherLanguages, []string{
@@ -55,7 +55,7 @@ func Advice(app App, detected *Builtin) []string {
 		}
 	}
 	for _, pattern := range otherLanguages {
-		if (detected == nil || detected.Web != nil) && app.holds(pattern) {
+		if app.holds(pattern) {
 			advice = append(advice, fmt.Sprintf("No built-in buildpack builds an app with %s. Give the URL of one that does with -b.", strings.TrimSuffix(pattern, "*")))
 		}
 	}

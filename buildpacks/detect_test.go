@@ -52,7 +52,9 @@ func TestAdviceNamesWhatIsLeftUnbuilt(t *testing.T) {
 	for want, files := range map[string]fstest.MapFS{
 		"-b python -b nodejs": {"package.json": {}, "requirements.txt": {}},
 		"with build.gradle.":  {"Procfile": {}, "build.gradle": {}},
-		"with composer.json.": {"composer.json": {}},
+		"with composer.json.": {"composer.json": {}, "package.json": {}},
+		"with WEB-INF.":       {"WEB-INF/web.xml": {}, "META-INF/MANIFEST.MF": {}},
+		"with *.war.":         {"shop.war": {}},
 	} {
 		app := App{Files: files}
 		if advice := Advice(app, Detect(app)); len(advice) != 1 || !strings.Contains(advice[0], want) {
