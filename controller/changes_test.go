@@ -146,6 +146,10 @@ func TestRoutes(t *testing.T) {
 	refused(t, errOf(p.AddRoute(ctx, api.Route{Route: "SHOP.apps.test.", App: "jobs"})), http.StatusConflict, "leads to shop")
 	refused(t, errOf(p.AddRoute(ctx, api.Route{Route: "shop", Address: "127.0.0.1:1"})), http.StatusConflict, "leads to shop")
 	refused(t, errOf(p.AddRoute(ctx, api.Route{Route: "x", Address: "127.0.0.1:99999"})), http.StatusBadRequest, "not an address")
+	for _, router := range []string{"127.0.0.1:8080", "[::1]:8080", "0.0.0.0:8080", "localhost:8080", "shop.apps.test:8080"} {
+		refused(t, errOf(p.AddRoute(ctx, api.Route{Route: "x", Address: router})), http.StatusBadRequest, "the router itself")
+	}
+	equal(t, p.push("api", procfile("clock: tick")).app.Routes, nil)
 	refused(t, p.tryPush("old", procfile("web: serve")).err, http.StatusConflict, "leads to 127.0.0.1:3000")
 
 	conn.Send(protocol.SubjectRouterStart, protocol.RouterStart{RegisterInterval: 0.1})

@@ -55,11 +55,18 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 	}
 	held := l.newPins()
 	defer held.release()
-	p, err := l.receive(name, w, r, held)
-	if err != nil {
-		return err
+	// The upload is an operation of its own, which a stop or a delete ends but which supersedes no push.
+	ctx := l.ctx
+	a, err := l.findApp(name)
+	if err == nil {
+		upload := l.begin(a, nil, false)
+		defer upload.end()
+		ctx = upload.ctx
 	}
-	a, err := l.findOrCreateApp(name)
+	p, err := l.receive(ctx, name, w, r, held)
+	if err = cmp.Or(context.Cause(ctx), err); err == nil && a == nil {
+		a, err = l.findOrCreateApp(name)
+	}
 	if err != nil {
 		return err
 	}
@@ -72,8 +79,8 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 }
 
 // receive refuses all that it can before it reads any content.
-func (l *leader) receive(name string, w http.ResponseWriter, r *http.Request, held *pins) (*push, error) {
-	body, done := l.watchedBody(w, r)
+func (l *leader) receive(ctx context.Context, name string, w http.ResponseWriter, r *http.Request, held *pins) (*push, error) {
+	body, done := watchedBody(ctx, w, r)
 	defer done()
 	header, contents, err := api.ReadPushHeader(body, maxListingBytes)
 	if err != nil {
@@ -127,7 +134,8 @@ func (l *leader) vet(name string, now state, p *push) error {
 	if err := l.check(draft); err != nil {
 		return err
 	}
-	return l.claimPushed(&now.record, p, true)
+	// Unless it is given a command, only the build can tell whether there is a web process to want the default route.
+	return l.claimPushed(&now.record, p, draft.Processes[api.ProcessWeb].Command != "")
 }
 
 func (p *push) storeBuildpacks() error {

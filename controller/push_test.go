@@ -208,6 +208,40 @@ func TestABuildEndsWithItsClientItsAppOrItsNode(t *testing.T) {
 	}
 }
 
+func TestAStopOrADeleteEndsAPushThatIsStillUploading(t *testing.T) {
+	p, ctx := newPlatform(t), t.Context()
+	p.push("shop", procfile("web: old"))
+	l := p.controller.leading.Load()
+	a := must(l.findApp("shop"))(t)
+	for _, end := range []func() error{
+		func() error { return errOf(p.Stop(ctx, "shop", nil)) },
+		func() error { return p.Delete(ctx, "shop") },
+	} {
+		push, proceed := procfile("web: new"), make(chan struct{})
+		open := push.Files[0].Open
+		push.Files[0].Open = func() (io.ReadCloser, error) {
+			<-proceed
+			return open()
+		}
+		done := p.pushInBackground("shop", push)
+		eventuallyEqual(t, func() bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			for op := range a.operations {
+				if op.out == nil {
+					return op.ctx.Err() == nil && len(a.operations) == 1
+				}
+			}
+			return false
+		}, true)
+		testbed.Must(t, end())
+		close(proceed)
+		refused(t, (<-done).err, http.StatusConflict, "meanwhile")
+	}
+	equal(t, must(p.Apps(ctx))(t), nil)
+	equal(t, p.timesStarted("new"), 0)
+}
+
 func TestABadPushIsRefusedAndMakesNothing(t *testing.T) {
 	p := newPlatform(t)
 	file := func(change func(*api.File)) api.Push {
@@ -246,7 +280,7 @@ func TestABadPushIsRefusedAndMakesNothing(t *testing.T) {
 	for _, name := range []string{"a/b", "-x", "sp ace", strings.Repeat("a", 64)} {
 		refused(t, p.tryPush(name, procfile("web: serve")).err, http.StatusBadRequest, "cannot name an app")
 	}
-	refused(t, p.tryPush("api", procfile("web: serve")).err, http.StatusConflict, "reserved")
+	refused(t, p.tryPush("api", web(api.ProcessSettings{Command: new("serve")})).err, http.StatusConflict, "reserved")
 	contains(t, fmt.Sprint(p.tryPush("shop", file(func(f *api.File) { f.Size++ })).err), "upload Procfile: it changed")
 	equal(t, must(p.Apps(t.Context()))(t), nil)
 }

@@ -186,6 +186,9 @@ func (l *leader) addOutsideRoute(route, address string) error {
 	if _, notIP := netip.ParseAddr(host); notPort != nil || port == 0 || notIP != nil && !hostForm.MatchString(host) {
 		return invalidf("%.80q is not an address such as 10.0.0.5:3000", address)
 	}
+	if l.isRouter(host, int(port)) {
+		return invalidf("%s is the router itself, so requests would go round for ever; give the address of the server behind it", address)
+	}
 	outside := outsideRoute{Route: route, Host: host, Port: uint16(port)}
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -200,6 +203,21 @@ func (l *leader) addOutsideRoute(route, address string) error {
 	l.mu.Unlock()
 	l.bus.Send(protocol.SubjectRegister, outside.registration())
 	return nil
+}
+
+// isRouter knows the router's ports at its configured address, on this machine and under the platform's domain.
+func (c *Controller) isRouter(host string, port int) bool {
+	plainHost, plainPort, _ := net.SplitHostPort(c.cfg.RouterAddr)
+	if port != cmp.Or(c.cfg.RouterPort, defaultPorts[c.cfg.RouterScheme]) && strconv.Itoa(port) != plainPort {
+		return false
+	}
+	ip := net.ParseIP(host)
+	own, _ := net.InterfaceAddrs() // without them, only the other tests apply
+	return host == plainHost || strings.HasSuffix("."+host, ".localhost") || strings.HasSuffix("."+host, "."+c.cfg.Domain) ||
+		ip.IsLoopback() || ip.IsUnspecified() || slices.ContainsFunc(own, func(addr net.Addr) bool {
+		network, ok := addr.(*net.IPNet)
+		return ok && network.IP.Equal(ip)
+	})
 }
 
 func (l *leader) removeRoute(_ http.ResponseWriter, r *http.Request) (api.Route, error) {

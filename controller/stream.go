@@ -88,11 +88,11 @@ func (p *patientWriter) Write(data []byte) (n int, err error) {
 	return n, nil
 }
 
-// watchedBody is a request's body that fails when the sender stalls or the term ends. Call done before answering.
-func (l *leader) watchedBody(w http.ResponseWriter, r *http.Request) (body io.Reader, done func()) {
+// watchedBody is a request's body that fails when the sender stalls or the context ends. Call done before answering.
+func watchedBody(ctx context.Context, w http.ResponseWriter, r *http.Request) (body io.Reader, done func()) {
 	cut := func() { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) } // fails only if it is cut already
 	watched := &watchedReader{body: r.Body, stall: time.AfterFunc(stallAfter, cut)}
-	stop := context.AfterFunc(l.ctx, cut)
+	stop := context.AfterFunc(ctx, cut)
 	return watched, func() {
 		stop()
 		watched.stall.Stop()

@@ -158,7 +158,7 @@ func (l *leader) upload(w http.ResponseWriter, r *http.Request, held *pins, also
 	if r.ContentLength > archive.MaxPacked+formBytes {
 		return store.Blob{}, errUploadTooLarge
 	}
-	body, done := l.watchedBody(w, r)
+	body, done := watchedBody(l.ctx, w, r)
 	defer done()
 	r = r.WithContext(r.Context()) // a copy, since the server still needs the request's own body
 	r.Body = http.MaxBytesReader(w, io.NopCloser(bufio.NewReaderSize(body, 256<<10)), archive.MaxPacked+formBytes)

@@ -33,7 +33,7 @@ type Plan struct {
 	// Trial marks groups that may yet fail. Their crashes are not restarted, and the instances that they replace
 	// stay until every group has a healthy instance.
 	Trial bool
-	// Serving is what a trial would replace. Those of its instances that crash meanwhile are still restarted.
+	// Serving is what a trial would replace. Those of its instances that crash or are lost meanwhile are restarted.
 	Serving []Group
 	// KeepCrashesOf names the releases whose crashed instances stay on their nodes, for their logs.
 	KeepCrashesOf []int

@@ -160,6 +160,17 @@ func threeNodes(c *cluster) Plan {
 	return wanted
 }
 
+func TestANodeThatDiesDuringASlowTrialIsMadeUpForByTheServingRelease(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		slow := trial(group("web", 2, 3, "hang"))
+		slow.Serving = threeNodes(c).Groups
+		c.want(slow)
+		delete(c.models, "c")
+		c.pass(15 * time.Second)
+		c.expectRunning(byCommand, map[string]int{"serve": 3})
+	})
+}
+
 func TestASilentNodeIsReplacedAndOnItsReturnTheDuplicateGoes(t *testing.T) {
 	inBubble(t, func(c *cluster) {
 		threeNodes(c)

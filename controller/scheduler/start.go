@@ -36,19 +36,21 @@ func (p *pass) start(group *Group, index int, counts spread) bool {
 	return true
 }
 
-// restartServing keeps a trial that takes long from leaving a crashed instance's seat unserved.
+// restartServing keeps a trial that takes long from leaving the seat of a crashed or lost instance unserved.
 func (p *pass) restartServing(group *Group) {
 	for index := range group.Count {
 		h := p.a.history[slot{group.Version, index}]
-		if h == nil || p.holder(group, index) != nil {
+		if p.holder(group, index) != nil || p.recovering || p.before(h.restartAt()) {
 			continue
 		}
 		if next := p.a.plan.group(group.Version.Process); next != nil && p.healthy(next, p.holder(next, index)) {
 			continue
 		}
-		if n := p.choose(group, newSpread()); n != nil && !p.recovering && !p.before(h.restartAt()) {
-			p.launch(group, index, n)
+		n := p.choose(group, newSpread())
+		if n == nil {
+			return
 		}
+		p.launch(group, index, n)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -98,12 +97,9 @@ func (t *Term) Sweep(inUse func() map[string]bool) error {
 	if err != nil {
 		return err
 	}
-	parts, err := t.objects.List(t.ended)
-	if t.ended.Err() != nil {
-		return context.Cause(t.ended)
-	}
-	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return fmt.Errorf("list blobs: %w", err)
+	parts := map[string]jetstream.ObjectInfo{} // by the subject of its description
+	if err := scan(t.ended, t.chunks, metaPrefix+">", func(subject string, part jetstream.ObjectInfo) { parts[subject] = part }); err != nil {
+		return err
 	}
 	used := inUse()
 	// A purge cannot be fenced. But if we still lead now, nothing that was listed is a successor's.
@@ -111,11 +107,11 @@ func (t *Term) Sweep(inUse func() map[string]bool) error {
 		return err
 	}
 	var subjects []string
-	for _, part := range parts {
+	for subject, part := range parts {
 		delete(loose, chunkPrefix+part.NUID)
 		if id, _, _ := strings.Cut(part.Name, "."); !used[id] {
 			// The object store's own Delete would leave a marker for ever.
-			subjects = append(subjects, chunkPrefix+part.NUID, metaPrefix+base64.URLEncoding.EncodeToString([]byte(part.Name)))
+			subjects = append(subjects, chunkPrefix+part.NUID, subject)
 		}
 	}
 	for subject := range loose {

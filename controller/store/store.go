@@ -89,26 +89,29 @@ func (s *Store) Get(ctx context.Context, key string, value any) (uint64, error) 
 }
 
 // Load visits every record whose key matches a subject pattern, such as "app.*".
-// Each is read from the stream's leader; a watcher could be served by a replica that lags.
 func Load[T any](ctx context.Context, s *Store, pattern string, visit func(key string, value T)) error {
+	return scan(ctx, s.records, keyPrefix+pattern, func(subject string, value T) { visit(strings.TrimPrefix(subject, keyPrefix), value) })
+}
+
+// scan reads each message from the stream's leader. A watcher could be served by a replica that lags.
+func scan[T any](ctx context.Context, stream jetstream.Stream, subjects string, visit func(subject string, value T)) error {
 	for next := uint64(1); ; {
-		msg, err := s.records.GetMsg(ctx, next, jetstream.WithGetMsgSubject(keyPrefix+pattern))
+		msg, err := stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subjects))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil
 		}
 		if err != nil {
-			return fmt.Errorf("read %s from the store: %w", pattern, err)
+			return fmt.Errorf("read %s from the store: %w", subjects, err)
 		}
 		next = msg.Sequence + 1
 		if msg.Header.Get(operationHeader) != "" {
 			continue
 		}
-		key := strings.TrimPrefix(msg.Subject, keyPrefix)
 		var value T
 		if err := json.Unmarshal(msg.Data, &value); err != nil {
-			return fmt.Errorf("read %s from the store: %w", key, err)
+			return fmt.Errorf("read %s from the store: %w", msg.Subject, err)
 		}
-		visit(key, value)
+		visit(msg.Subject, value)
 	}
 }
 

@@ -119,7 +119,12 @@ func TestSweepLeavesOnlyWhatIsInUse(t *testing.T) {
 	if err := old.Sweep(func() map[string]bool { return nil }); !errors.Is(err, ErrDeposed) || messages(t, term.Store) != 5 {
 		t.Fatalf("a deposed leader's sweep: %v", err)
 	}
+	consumers, err := term.conn.SubscribeSync("$JS.API.CONSUMER.>")
+	testbed.Must(t, err)
 	testbed.Must(t, term.Sweep(func() map[string]bool { return map[string]bool{"used": true} }))
+	if made, _, _ := consumers.Pending(); made > 0 {
+		t.Error("the sweep lists through a consumer, which a replica that lags may serve")
+	}
 	testbed.Must(t, term.CopyBlob(io.Discard, Blob{"used", 4}))
 	if err := term.CopyBlob(io.Discard, Blob{"unused", 6}); !errors.Is(err, ErrNoBlob) || messages(t, term.Store) != 2 {
 		t.Errorf("after the sweep: %v, and %d messages", err, messages(t, term.Store))
