@@ -213,6 +213,12 @@ func routerTestACME(t *testing.T, thirdPorts ...string) {
 		t.Errorf("the routers have different certificates: %v", serials)
 	}
 
+	// A router that has just started has the certificate before it has the route.
+	start("--http", "", "--https", "127.0.0.4:443")
+	if response, _, err := routerGet("127.0.0.4:443", "https://shop.example.test", pebble.roots); err != nil || response.StatusCode != http.StatusNotFound {
+		t.Errorf("a new router answered %v, %v", response, err)
+	}
+
 	before := pebble.orders.Load()
 	for _, host := range []string{"unknown.example.test", "a.any.example.test"} {
 		_, _, err := routerGet("127.0.0.1:443", "https://"+host, pebble.roots)

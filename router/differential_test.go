@@ -155,7 +155,7 @@ func (c *exchangeCase) run(t *testing.T, proxyTo func(app string) string) string
 		if err != nil {
 			return
 		}
-		for _, name := range []string{"X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Request-Start", requestIDHeader, "X-Cf-Instanceid", "Connection"} {
+		for _, name := range []string{"X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Request-Start", requestIDHeader, hopsHeader, "X-Cf-Instanceid", "Connection"} {
 			request.Header.Del(name)
 		}
 		if saw.String() == "" {

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"dea/internal/testbed"
 )
@@ -115,4 +119,53 @@ func TestAHugeHeadIs431(t *testing.T) {
 	client := startRig(t).dial()
 	go client.say(plainGet + "Big: " + strings.Repeat("x", 1<<20+8<<10) + "\r\n\r\n")
 	want(t, client.head().StatusCode, 431)
+}
+
+func TestAChunkedUploadMayRestOnlyOnceItIsAnswered(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, func(c *Config) { c.ClientTimeout = time.Second })
+	r.register(startApp(t, hang), "silent.test")
+	client := r.dial()
+	client.say("POST / HTTP/1.1\r\nHost: silent.test\r\n" + inChunks + "1\r\nx\r\n")
+
+	r.register(startApp(t, echo), "app.test")
+	upload, response := r.openStream(-1)
+	time.Sleep(1500 * time.Millisecond)
+	pingPong(t, upload, response.Body, "still here")
+	want(t, client.head().StatusCode, 408)
+}
+
+func TestAnHTTP2ClientWithNoWindowIsDropped(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, func(c *Config) { c.ClientTimeout = time.Second })
+	r.register(startApp(t, saying("short")), "app.test")
+	client := r.dial()
+	client.say(http2.ClientPreface)
+	framer := http2.NewFramer(client.TCPConn, client)
+	testbed.Must(t, framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize}))
+	for i, host := range []string{"app.test", "unknown.test"} {
+		var block bytes.Buffer
+		encoder := hpack.NewEncoder(&block)
+		for name, value := range map[string]string{":method": "GET", ":scheme": "http", ":path": "/", ":authority": host} {
+			testbed.Must(t, encoder.WriteField(hpack.HeaderField{Name: name, Value: value}))
+		}
+		testbed.Must(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: uint32(2*i + 1), BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}))
+	}
+	for resets := 0; resets < 2; {
+		frame, err := framer.ReadFrame()
+		testbed.Must(t, err)
+		if frame.Header().Type == http2.FrameRSTStream {
+			resets++
+		}
+	}
+}
+
+func TestARouteToTheRouterItselfIs508(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	r.register(r.HTTPAddr().String(), "loop.test")
+	for _, claimed := range []string{"0", "-1000", "many"} {
+		a := r.get("loop.test", hopsHeader, claimed)
+		want(t, fmt.Sprint(a.StatusCode, " ", a.Header.Get("X-Cf-RouterError")), "508 loop_detected")
+	}
 }

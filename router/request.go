@@ -18,7 +18,12 @@ import (
 	"dea/router/internal/table"
 )
 
-const requestIDHeader = "X-Vcap-Request-Id"
+const (
+	requestIDHeader = "X-Vcap-Request-Id"
+	// hopsHeader counts the routers that a request has passed, which ends a route that leads back to one.
+	hopsHeader = "X-Dea-Hops"
+	maxHops    = 16
+)
 
 // originForm drops the scheme and host of an absolute target. net/http has made that host the request's.
 func originForm(target string) string {
@@ -58,6 +63,14 @@ func (req *request) describe(sessionCookies []string) *refusal {
 	case !wellFormed || !strings.HasPrefix(req.target, "/") && (req.target != "*" || req.Method != http.MethodOptions):
 		return &refusal{status: http.StatusBadRequest, code: "invalid_request", text: "Malformed method, host or target."}
 	}
+	hops := uint64(0)
+	if values := req.Header[hopsHeader]; values != nil {
+		hops, _ = strconv.ParseUint(values[0], 10, 8) // anything else counts as none, or as too many
+	}
+	if hops >= maxHops {
+		return &refusal{status: http.StatusLoopDetected, code: "loop_detected", text: "The route leads back to the router. Give it the app's own address."}
+	}
+	req.exchange.Fields = append(req.exchange.Fields, backend.Field{Name: hopsHeader, Value: strconv.FormatUint(hops+1, 10)})
 	req.query.Host = hostName(req.Host)
 	req.query.Path, _, _ = strings.Cut(req.target, "?")
 	req.query.Sticky = req.pinnedInstance(sessionCookies)

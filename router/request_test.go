@@ -38,7 +38,7 @@ var claims = []string{
 
 func TestForwardedHeaders(t *testing.T) {
 	t.Parallel()
-	identity := "X-Cf-Applicationid:[shop] X-Cf-Instanceid:[i0] X-Cf-Instanceindex:[0] "
+	identity := "X-Cf-Applicationid:[shop] X-Cf-Instanceid:[i0] X-Cf-Instanceindex:[0] X-Dea-Hops:[1] "
 	for proxies, wanted := range map[string]string{
 		"192.0.2.0/24": "map[" + identity + "X-Forwarded-For:[127.0.0.1] X-Forwarded-Host:[app.test] X-Forwarded-Proto:[http]]",
 		"127.0.0.0/8": "map[Forwarded:[for=203.0.113.1] " + identity + "X-Forwarded-Client-Cert:[cert] " +

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -225,4 +226,25 @@ func TestConnectionsAreReusedUntilJustBeforeTheAppWouldCloseThem(t *testing.T) {
 	want(t, ask("1"), first)
 	time.Sleep(600 * time.Millisecond)
 	want(t, ask("1") == first, false)
+}
+
+func TestAnHTTP2AppIsAskedAgainOnlyAfterItsConnectionClosed(t *testing.T) {
+	t.Parallel()
+	r := startRig(t)
+	var seen atomic.Int32
+	type connKey struct{}
+	for range 4 {
+		r.register(startServer(t, http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+			if seen.Add(1); request.URL.Path == "/close" {
+				request.Context().Value(connKey{}).(net.Conn).Close()
+			}
+			panic(http.ErrAbortHandler)
+		}), func(s *http.Server) {
+			s.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) }
+		}).Listener.Addr().String(), "app.test", overHTTP2)
+	}
+	for path, sends := range map[string]int{"/reset": 1, "/close": maxSends} {
+		want(t, r.get("app.test"+path).StatusCode, 502)
+		want(t, seen.Swap(0), sends)
+	}
 }

@@ -71,8 +71,8 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	if b.ended.Load() {
 		return 0, io.EOF
 	}
-	// A body of unknown length is a stream, which may rest for as long as a response may.
-	if b.r.ContentLength > 0 {
+	// An HTTP/2 body of unknown length, such as a gRPC stream, may rest for as long as a response may.
+	if b.r.ContentLength > 0 || b.r.ProtoMajor == 1 {
 		b.dog.readingSince.Store(int64(clock()))
 		defer b.dog.readingSince.Store(0)
 	}

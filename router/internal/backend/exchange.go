@@ -58,7 +58,7 @@ func Begin(w http.ResponseWriter, r *http.Request, target string, limits Limits)
 	x := exchanges.Get().(*Exchange)
 	x.w, x.r, x.target = w, r, target
 	x.Status, x.Sent, x.upgrade, x.tainted, x.pending = 0, 0, "", false, false
-	x.dog.start(r.Context(), w, limits, r.ContentLength != 0)
+	x.dog.start(r.Context(), w, limits, r.ContentLength)
 	if r.ContentLength != 0 {
 		x.body = newRequestBody(w, r, &x.dog)
 	}
@@ -169,6 +169,10 @@ func (x *Exchange) End() {
 	if x.body != nil {
 		x.body.stop()
 		x.body.release()
+	}
+	if x.r.ProtoMajor == 2 {
+		// net/http sends the last bytes after the handler, to a client that may withhold its window.
+		_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(x.dog.limits.ClientStall))
 	}
 	clear(x.Fields)
 	x.Fields, x.w, x.r, x.body, x.target = x.Fields[:0], nil, nil, nil, ""

@@ -60,7 +60,7 @@ func IsReserved(name string) bool {
 		return isNamed(name, "applicationid") || isNamed(name, "instanceid") || isNamed(name, "instanceindex") ||
 			isNamed(name, "app-instance") || isNamed(name, "process-instance")
 	}
-	return isNamed(name, "x-vcap-request-id")
+	return isNamed(name, "x-vcap-request-id") || isNamed(name, "x-dea-hops")
 }
 
 func isNamed(name, lower string) bool { return len(name) == len(lower) && hasPrefix(name, lower) }

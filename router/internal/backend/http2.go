@@ -102,12 +102,13 @@ func (x *Exchange) sendHTTP2(pool *Pool) *Failure {
 	if err != nil {
 		return &Failure{Err: err, Unsent: true}
 	}
-	var reused, sent atomic.Bool
+	var reused, sent, heard atomic.Bool
 	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(x.r.Context(), &httptrace.ClientTrace{
 		// The transport begins again only if the app did not act on the request.
-		GetConn:      func(string) { sent.Store(false) },
-		GotConn:      func(info httptrace.GotConnInfo) { reused.Store(info.Reused) },
-		WroteHeaders: func() { sent.Store(true) },
+		GetConn:              func(string) { sent.Store(false) },
+		GotConn:              func(info httptrace.GotConnInfo) { reused.Store(info.Reused) },
+		GotFirstResponseByte: func() { heard.Store(true) },
+		WroteHeaders:         func() { sent.Store(true) },
 	}))
 	l := &http2Leg{x: x, pool: pool, cancel: cancel}
 	x.leg = l
@@ -120,8 +121,10 @@ func (x *Exchange) sendHTTP2(pool *Pool) *Failure {
 	if err != nil {
 		x.finish(false)
 		network, isNetwork := errors.AsType[*net.OpError](err)
+		closed := isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 		return &Failure{
-			Err: err, Unsent: !sent.Load() && (x.body == nil || x.body.untouched()), Repeatable: x.repeatable(),
+			Err: err, Unsent: !sent.Load() && (x.body == nil || x.body.untouched()),
+			Repeatable:  closed && !heard.Load() && x.repeatable(),
 			Unreachable: isNetwork && network.Op == "dial", Reused: reused.Load(),
 		}
 	}

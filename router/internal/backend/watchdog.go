@@ -41,17 +41,18 @@ type watchdog struct {
 	unhook  func() bool
 	backend io.Closer
 	reading bool // a read from the client may be under way
+	stream  bool // the body has no length, so it may rest once the response has begun
 	writing bool // the response has begun
 	deaf    bool // the context no longer tells whether the client has left
 	cause   error
 }
 
-func (d *watchdog) start(ctx context.Context, client http.ResponseWriter, limits Limits, hasBody bool) {
+func (d *watchdog) start(ctx context.Context, client http.ResponseWriter, limits Limits, bodyLength int64) {
 	d.touch()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.ctx, d.client, d.limits = ctx, client, limits
-	d.reading, d.writing, d.deaf, d.cause = hasBody, false, false, nil
+	d.reading, d.stream, d.writing, d.deaf, d.cause = bodyLength != 0, bodyLength < 0, false, false, nil
 	if d.timer == nil {
 		d.timer = time.AfterFunc(firstLook, d.look)
 	} else {
@@ -114,7 +115,11 @@ func (d *watchdog) look() {
 	now := clock()
 	silenceLeft := time.Duration(d.moved.Load()) + d.limits.Silence - now
 	stallLeft := d.limits.ClientStall
-	for _, since := range []int64{d.readingSince.Load(), d.writingSince.Load()} {
+	readingSince := d.readingSince.Load()
+	if d.stream && d.writing {
+		readingSince = 0
+	}
+	for _, since := range []int64{readingSince, d.writingSince.Load()} {
 		if since != 0 {
 			stallLeft = min(stallLeft, time.Duration(since)+d.limits.ClientStall-now)
 		}

@@ -2,7 +2,6 @@ package certs
 
 import (
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"golang.org/x/time/rate"
 )
 
 // ACME says how to get certificates, each at the first handshake that needs it.
@@ -33,6 +33,9 @@ type authority struct {
 	cache  *certmagic.Cache
 	magic  *certmagic.Config
 	issuer *certmagic.ACMEIssuer
+	orders *orders
+	// strangers limits the reads of the store for names without a route, which anyone can send.
+	strangers *rate.Limiter
 }
 
 var errNotRegistered = errors.New("no route names this host")
@@ -46,7 +49,7 @@ func newAuthority(cfg ACME, log *slog.Logger) (*authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, logger := &authority{ACME: cfg}, warningsTo(log)
+	a, logger := &authority{ACME: cfg, strangers: rate.NewLimiter(50, 500)}, warningsTo(log)
 	a.cache = certmagic.NewCache(certmagic.CacheOptions{
 		GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return a.magic, nil },
 		Logger:           logger,
@@ -74,6 +77,7 @@ func newAuthority(cfg ACME, log *slog.Logger) (*authority, error) {
 	}
 	a.issuer = certmagic.NewACMEIssuer(a.magic, template)
 	a.magic.Issuers = []certmagic.Issuer{a.issuer}
+	a.orders = newOrders(a.obtain, log)
 	return a, nil
 }
 
@@ -105,13 +109,6 @@ func (a *authority) decide(ctx context.Context, host string) error {
 		return errNotRegistered
 	}
 	return a.issuer.PreCheck(ctx, []string{host}, false)
-}
-
-func (a *authority) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	cert, err := a.magic.GetCertificateWithContext(hello.Context(), hello)
-	// The wait for the authority is not the client's fault.
-	_ = hello.Conn.SetDeadline(time.Now().Add(a.HandshakeTimeout)) // fails only if the client has gone
-	return cert, err
 }
 
 // ServeChallenge answers a request if it is an ACME challenge that any router is waiting for.

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 const (
@@ -31,17 +29,16 @@ type Config struct {
 
 // Store holds the certificates.
 type Store struct {
-	log        *slog.Logger
-	pairs      []*pair
-	authority  *authority // nil without ACME
-	failureLog rate.Sometimes
-	byName     atomic.Pointer[map[string][]*tls.Certificate]
-	fallback   atomic.Pointer[tls.Certificate] // for a name that nothing covers
+	log       *slog.Logger
+	pairs     []*pair
+	authority *authority // nil without ACME
+	byName    atomic.Pointer[map[string][]*tls.Certificate]
+	fallback  atomic.Pointer[tls.Certificate] // for a name that nothing covers
 }
 
 // Open reads the operator's certificates.
 func Open(cfg Config) (*Store, error) {
-	s := &Store{log: cfg.Log, failureLog: rate.Sometimes{Interval: time.Second}}
+	s := &Store{log: cfg.Log}
 	for i, certFile := range cfg.CertFiles {
 		p := &pair{certFile: certFile, keyFile: cfg.KeyFiles[i]}
 		if _, err := p.load(); err != nil {
@@ -71,6 +68,7 @@ func Open(cfg Config) (*Store, error) {
 // Close stops the work on ACME's certificates.
 func (s *Store) Close() {
 	if s.authority != nil {
+		s.authority.orders.stop()
 		s.authority.cache.Stop()
 	}
 }
@@ -132,12 +130,8 @@ func (s *Store) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		}
 	}
 	if s.authority != nil && name != "" {
-		cert, err := s.authority.certificate(hello)
-		if err == nil {
+		if cert := s.authority.certificate(hello, name); cert != nil {
 			return cert, nil
-		}
-		if s.authority.IsRegistered(name) {
-			s.failureLog.Do(func() { s.log.Warn("no certificate from ACME", "host", name, "error", err) })
 		}
 	}
 	return s.fallback.Load(), nil
