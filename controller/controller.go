@@ -21,6 +21,7 @@ import (
 	"dea/controller/store"
 	"dea/internal/bus"
 	"dea/internal/listen"
+	"dea/internal/protocol"
 )
 
 const (
@@ -45,6 +46,8 @@ type Config struct {
 	Advertise string
 	// RouteAPI also serves the API through the routers, at api.<Domain>.
 	RouteAPI bool
+	// Registries are the service URLs, without credentials, that an app which asks for the registry is given.
+	Registries []string
 	// StoreDir is the store's folder, if it is on this machine. Uploads are refused before they fill its disk.
 	StoreDir string
 }
@@ -74,6 +77,9 @@ func New(cfg Config, busConn, storeConn *bus.Bus, log *slog.Logger) (*Controller
 		return nil, fmt.Errorf("the domain %q is not a host name such as apps.example.com", cfg.Domain)
 	case defaultPorts[cfg.RouterScheme] == 0:
 		return nil, fmt.Errorf("the router's scheme %q is not http or https", cfg.RouterScheme)
+	}
+	if err := (protocol.Discovery{Registries: cfg.Registries}).Validate(); err != nil {
+		return nil, err
 	}
 	listener, err := listen.TCP(cfg.Addr, "--api")
 	if err != nil {

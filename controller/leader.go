@@ -32,6 +32,7 @@ type leader struct {
 	term      *store.Term
 	install   install
 	scheduler *scheduler.Scheduler
+	addresses *addressBook
 
 	// The nodes' subjects share a channel, which keeps each node's messages in order.
 	inbox         chan *nats.Msg
@@ -57,7 +58,7 @@ type leader struct {
 
 func newLeader(c *Controller, term *store.Term) (*leader, error) {
 	l := &leader{
-		Controller: c, ctx: term.Context(), term: term, inbox: make(chan *nats.Msg, inboxSize),
+		Controller: c, ctx: term.Context(), term: term, addresses: newAddressBook(), inbox: make(chan *nats.Msg, inboxSize),
 		wakeSweeper: make(chan struct{}, 1), wakeEvents: make(chan struct{}, 1), wakeRouters: make(chan struct{}, 1),
 		apps: map[string]*app{}, appsByID: map[protocol.AppID]*app{}, routeOwners: map[string]*app{},
 		outside: map[string]outsideRoute{}, builds: map[string]*build{}, pins: map[*pins]bool{},
@@ -153,6 +154,8 @@ func (l *leader) run() {
 	var background sync.WaitGroup
 	background.Go(l.watchLeadership)
 	background.Go(l.keepRoutersTold)
+	background.Go(l.followEndpoints)
+	background.Go(l.keepPeersOpen)
 	background.Go(l.saveEvents)
 	background.Go(l.sweep)
 	l.schedule()

@@ -60,7 +60,8 @@ type appRecord struct {
 	// RoutesChosen keeps a push from bringing back the default route once the user has removed it.
 	RoutesChosen bool                  `json:"routes_chosen"`
 	Source       source.Stored         `json:"source"`
-	Caches       map[string]store.Blob `json:"caches"` // by stack
+	Caches       map[string]store.Blob `json:"caches"`          // by stack
+	Calls        []protocol.AppID      `json:"calls,omitempty"` // the apps that it may call
 }
 
 func (r appRecord) clone() appRecord {

@@ -97,6 +97,9 @@ func set[T any](field, chosen *T) {
 
 // check refuses a release whose messages an agent or NATS would drop without a word.
 func (l *leader) check(r *release) error {
+	if err := l.checkDiscovery(r); err != nil {
+		return err
+	}
 	for name := range r.Env {
 		if strings.Contains(name, "=") {
 			return invalidf("the name of the environment variable %.64q holds an equals sign", name)

@@ -44,6 +44,10 @@ func (c *Controller) handler() http.Handler {
 		"DELETE /v1/apps/{app}/cache":                 aboutApp((*leader).clearCache),
 		"GET /v1/apps/{app}/instances/{instance}/url": aboutApp((*leader).serveFileURL),
 
+		"GET /v1/egress":                    answer((*leader).serveEgress),
+		"PUT /v1/apps/{app}/egress/{to}":    aboutApp((*leader).changeEgress),
+		"DELETE /v1/apps/{app}/egress/{to}": aboutApp((*leader).changeEgress),
+
 		"GET /v1/nodes":     answer((*leader).serveNodes),
 		"GET /v1/routes":    answer((*leader).routes),
 		"POST /v1/routes":   answer((*leader).addRoute),

@@ -66,6 +66,7 @@ func (l *leader) completeStart(start scheduler.Start) protocol.Start {
 	message := start.Message
 	message.DropletURL = l.sign(http.MethodGet, message.DropletURL)
 	message.Env = processEnv(start.Process, *message.Index, message.Env)
+	message.Discovery = l.discovery(message)
 	return message
 }
 

@@ -39,6 +39,7 @@ type Config struct {
 	Install  *install.Install
 	ToolsDir string           // where dea-init is installed
 	Closed   []netip.AddrPort // the platform's other listeners, which no egress rule opens
+	Guarded  []netip.AddrPort // the registry's, which only an app that asks for it reaches
 	Bus      *bus.Bus
 	Log      *slog.Logger
 
@@ -63,6 +64,7 @@ type Agent struct {
 	stagings  *stagings
 	capacity  *ledger
 	announcer *announcer
+	endpoints *endpointList
 
 	work       context.Context // ends when the agent lets go of its instances
 	working    sync.WaitGroup
@@ -91,6 +93,7 @@ func New(cfg Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.capacity, a.announcer = newLedger(capacity), newAnnouncer(a)
+	a.endpoints = newEndpointList(a)
 	a.node = &instance.Node{
 		IP: a.config.LocalIP, Limits: cfg.Instance, Scripts: cfg.Hooks, HealthTimeout: cfg.DefaultHealthCheckTimeout,
 		Hooks: a.hooks(), Log: cfg.Log,
@@ -193,7 +196,7 @@ func (a *Agent) openContainers() (err error) {
 	}
 	runtime, adopted, err := container.Open(container.Config{
 		Install: a.config.Install, Stacks: a.node.Stacks, ToolsDir: a.config.ToolsDir, BindMounts: binds, Log: a.config.Log,
-		Network:    network.Config{LocalIP: a.config.LocalIP, Closed: closed},
+		Network:    network.Config{LocalIP: a.config.LocalIP, Closed: closed, Guarded: a.config.Guarded},
 		PoolSize:   a.config.PoolSize,
 		PoolLimits: a.node.ContainerLimits(protocol.Limits{MemoryMB: usualMemoryMB, DiskMB: usualDiskMB}),
 	}, handles)

@@ -37,6 +37,7 @@ func (n *announcer) greet(inbox string) {
 	n.config.Bus.SetReconnectHandler(func(*nats.Conn) {
 		nudge(n.changed)
 		nudge(n.freed)
+		nudge(n.endpoints.due)
 		n.registerSoon(0)
 	})
 	n.registerAll()
@@ -51,6 +52,7 @@ func (n *announcer) greet(inbox string) {
 func (n *announcer) run(ctx context.Context) {
 	intervals := n.config.Intervals
 	var running sync.WaitGroup
+	running.Go(func() { n.endpoints.run(ctx) })
 	running.Go(func() { repeat(ctx, n.freed, n.advertiseAll, func() time.Duration { return intervals.Advertise }) })
 	running.Go(func() {
 		repeat(ctx, n.changed, n.beat, func() time.Duration {

@@ -31,6 +31,8 @@ func (a *Agent) subscribe() (*inbox, error) {
 		protocol.SubjectStart(a.ID()):     bus.Handler(b, func(order protocol.Start, _ string) { a.start(order, nil) }),
 		protocol.SubjectStop:              bus.Handler(b, a.onStop),
 		protocol.SubjectUpdate:            bus.Handler(b, a.onUpdate),
+		protocol.SubjectPeers:             bus.Handler(b, a.onPeers),
+		protocol.SubjectEndpointsLocate:   on(a.endpoints.onLocate),
 		protocol.SubjectFindDroplet:       bus.Handler(b, a.onFindDroplet),
 		protocol.SubjectDiscover:          bus.Handler(b, a.onDiscover),
 		protocol.SubjectRouterStart:       bus.Handler(b, a.onRouterStart),

@@ -33,6 +33,7 @@ func controllerCommand() *cobra.Command {
 	flags.IntVar(&cfg.RouterPort, "router-port", 8080, "the `port` of the apps' URLs")
 	flags.StringVar(&cfg.RouterAddr, "router-http", "", "read logs through the router's plain HTTP `address`, not by their URLs' hosts")
 	flags.BoolVar(&cfg.RouteAPI, "route-api", false, "also serve the API through the routers, at api.DOMAIN")
+	flags.StringSliceVar(&cfg.Registries, "registry", nil, "give apps that ask for the registry these service `URLs`, without credentials")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		busURL, busErr := readSecret(*natsFile, "DEA_NATS_URL")

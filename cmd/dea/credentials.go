@@ -2,6 +2,8 @@ package main
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,6 +26,12 @@ type secrets struct {
 	Token         string `json:"token"`
 	BusPassword   string `json:"bus_password"`
 	StorePassword string `json:"store_password"`
+}
+
+// registryPassword is given to clients outside the platform, so the token must not follow from it.
+func (s secrets) registryPassword() string {
+	sum := sha256.Sum256([]byte("registry " + s.Token))
+	return hex.EncodeToString(sum[:16])
 }
 
 func loadSecrets(dir string) (s secrets, err error) {

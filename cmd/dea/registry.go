@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -72,6 +73,14 @@ func withCredentials(own, password string) string {
 	parsed, _ := url.Parse(own)
 	parsed.User = url.UserPassword(registry.User, password)
 	return parsed.String()
+}
+
+// registryForApps names the node's address where the registry is on all of them, so that other nodes' apps reach it.
+func registryForApps(r *registry.Registry, localIP netip.Addr) string {
+	if r.Addr().IP.IsUnspecified() && localIP.IsValid() {
+		return strings.Replace(r.URL(), "127.0.0.1", localIP.String(), 1)
+	}
+	return r.URL()
 }
 
 func registryCommand() *cobra.Command {

@@ -18,25 +18,27 @@ import (
 	"dea/internal/bus"
 	"dea/internal/cli"
 	"dea/internal/natsd"
+	"dea/registry"
 	"dea/router"
 )
 
 type upFlags struct {
 	data, domain, api, nats, config string
 	router                          *routerFlags
+	registry                        *registryFlags
 }
 
 func upCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "up",
 		Short:   "Run the whole platform on this machine",
-		Long:    "Run the whole platform on this machine: NATS, the controller, the router and the agent.\n\n" + agentSignals,
+		Long:    "Run the whole platform on this machine: NATS, the controller, the router, the registry and the agent.\n\n" + agentSignals,
 		Example: "  sudo dea up\n  sudo dea up --domain apps.example.com --http :80 --https :443 --acme-email you@example.com",
 		GroupID: cli.GroupServer,
 		Args:    cobra.NoArgs,
 	}
 	flags := cmd.Flags()
-	f := upFlags{router: addRouterFlags(flags)}
+	f := upFlags{router: addRouterFlags(flags), registry: addRegistryFlags(flags, "registry", "registry-")}
 	flags.StringVar(&f.data, "data", "/var/lib/dea", "keep everything in this `folder`")
 	flags.StringVar(&f.domain, "domain", "localhost", "apps answer at NAME.`DOMAIN`")
 	flags.StringVar(&f.api, "api", "127.0.0.1:8070", "serve the API on this `address`")
@@ -77,6 +79,10 @@ func upCommand() *cobra.Command {
 // up opens every port before it touches the host, so that a busy one leaves nothing to undo.
 func up(signals agentControl, f upFlags, node dea.Config, routing router.Config) error {
 	log := node.Log
+	listing, err := f.registry.config()
+	if err != nil {
+		return err
+	}
 	secrets, err := loadSecrets(node.Install.Dir)
 	if err != nil {
 		return err
@@ -94,7 +100,10 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 		conn    **bus.Bus
 		account natsd.Account
 		name    string
-	}{{&node.Bus, natsd.Bus, "agent"}, {&routing.Bus, natsd.Bus, "router"}, {&controllerBus, natsd.Bus, "controller"}, {&store, natsd.Store, "store"}} {
+	}{
+		{&node.Bus, natsd.Bus, "agent"}, {&routing.Bus, natsd.Bus, "router"}, {&controllerBus, natsd.Bus, "controller"}, {&store, natsd.Store, "store"},
+		{&listing.Bus, natsd.Bus, "registry"}, {&listing.Store, natsd.Store, "registry store"},
+	} {
 		if *c.conn, err = nats.Connect(c.account, c.name, log.With("part", c.name)); err != nil {
 			return err
 		}
@@ -112,10 +121,16 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	if rt.HTTPSAddr() != nil {
 		scheme, front, usualPort = "https", rt.HTTPSAddr(), 443
 	}
+	listing.Log, listing.Password = log.With("part", "registry"), secrets.registryPassword()
+	reg, err := registry.New(listing)
+	if err != nil {
+		return err
+	}
 	control := controller.Config{
 		Addr: f.api, Token: secrets.Token, Domain: node.Domain, RouterScheme: scheme, RouterPort: front.Port, RouteAPI: scheme == "https",
 	}
 	control.StoreDir = storeDir
+	control.Registries = []string{registryForApps(reg, node.LocalIP)}
 	if plain := rt.HTTPAddr(); plain != nil {
 		control.RouterAddr = reachable(plain.String())
 	}
@@ -134,7 +149,10 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	if status := rt.StatusAddr(); status != nil {
 		node.Closed = append(node.Closed, status.AddrPort())
 	}
-	if err := writeClientConfig(node.Install.Dir, api.Config{API: ctl.URL(), Token: secrets.Token, NATS: nats.URL(natsd.Bus)}, log); err != nil {
+	node.Guarded = []netip.AddrPort{anyAddress(reg.URL())}
+	if err := writeClientConfig(node.Install.Dir, api.Config{
+		API: ctl.URL(), Token: secrets.Token, NATS: nats.URL(natsd.Bus), Registry: withCredentials(reg.URL(), listing.Password),
+	}, log); err != nil {
 		return err
 	}
 	agent, err := dea.New(node)
@@ -143,7 +161,7 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 	}
 	signals.forwardTo(agent)
 	return runInOrder(signals.ctx, func() { printReady("apps=%s://*.%s:%d api=%s", scheme, node.Domain, front.Port, ctl.URL()) },
-		rt.Run, agent.Run, ctl.Run)
+		rt.Run, agent.Run, reg.Run, ctl.Run)
 }
 
 // reachable is where this host reaches a listener that may be on all its addresses.

@@ -14,7 +14,7 @@ import (
 )
 
 // environment lets the user's variables beat ours, but for the port: an app that listens elsewhere gets no requests.
-func (in *Instance) environment() []string {
+func (in *Instance) environment(registry []string) []string {
 	record, inside, hostPort := in.Record(), in.box.Address(), in.box.Handle().Port
 	port, index := strconv.Itoa(int(inside.Port())), strconv.Itoa(record.Index)
 	return appenv.Merge(
@@ -39,6 +39,7 @@ func (in *Instance) environment() []string {
 			fmt.Sprintf(`CF_INSTANCE_PORTS=[{"external":%d,"internal":%s}]`, hostPort, port),
 		},
 		appenv.Services(in.order.Services),
+		registry,
 		in.order.Env,
 		[]string{"PORT=" + port, "VCAP_APP_PORT=" + port},
 	)

@@ -83,7 +83,8 @@ func New(node *Node, order protocol.Start) *Instance {
 		Instance:  protocol.Instance{Partition: order.Partition, App: order.App, Version: order.Version, ID: randomHex(16), Index: *order.Index},
 		PrivateID: randomHex(32), Name: order.Name, Process: lookUp(order.Env, "CF_PROCESS_TYPE"),
 		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits,
-		Since: time.Now(), Began: time.Now(),
+		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers},
+		Since:     time.Now(), Began: time.Now(),
 	})
 	in.order = &order
 	return in

@@ -19,6 +19,7 @@ type Record struct {
 	SHA1          string                   `json:"sha1"`
 	Limits        protocol.Limits          `json:"limits"`
 	Probe         Probe                    `json:"probe"`
+	Discovery     Discovery                `json:"discovery,omitzero"`
 
 	State     protocol.State    `json:"state"`
 	Since     time.Time         `json:"since"`

@@ -74,7 +74,7 @@ func (in *Instance) undoDroplet(context.Context) error {
 	return nil
 }
 
-func (in *Instance) mountDroplet(context.Context) error {
+func (in *Instance) mountDroplet(ctx context.Context) error {
 	if built := in.droplet.Platform; built != "" && built != in.stack.Platform {
 		return fmt.Errorf("the droplet was built on %.80s, and stack %s here is %s: push the app again", built, in.stack.Name, in.stack.Platform)
 	}
@@ -82,7 +82,11 @@ func (in *Instance) mountDroplet(context.Context) error {
 		return err
 	}
 	in.files.Store(in.box)
-	in.env = in.environment()
+	registry, err := in.join(ctx)
+	if err != nil {
+		return err
+	}
+	in.env = in.environment(registry)
 	for _, variable := range in.env { // the message's own were checked, but not those made from its services
 		if err := protocol.ValidateEnv([]string{variable}); err != nil {
 			return err

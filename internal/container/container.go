@@ -73,6 +73,8 @@ type Container struct {
 	home   *os.Root
 	logs   *os.Root
 
+	peersDropped bool
+
 	destroy func() error
 }
 
@@ -174,7 +176,7 @@ func (c *Container) Destroy() error { return c.destroy() }
 
 // tearDown also serves a container that was only partly built.
 func (c *Container) tearDown() error {
-	err := errors.Join(c.ClosePort(), c.runtime.network.SetEgress(c.index, nil))
+	err := errors.Join(c.ClosePort(), c.runtime.network.SetEgress(c.index, nil), c.dropPeers())
 	// With our handles closed first, the disk is gone by the time that dea-init is.
 	c.mu.Lock()
 	if c.disk != nil {

@@ -24,6 +24,7 @@ func (n *Network) queueChange(before, after Link) (err error) {
 			err = errors.Join(err, n.nft.SetAddElements(n.portsSet(), []nftables.SetElement{{Key: portBytes(after.Port), Val: address}}))
 		}
 	}
+	err = errors.Join(err, n.queuePeers(before, after))
 	if reflect.DeepEqual(before.Egress, after.Egress) {
 		return err
 	}

@@ -30,6 +30,7 @@ const (
 type Config struct {
 	LocalIP netip.Addr       // host ports are published here alone
 	Closed  []netip.AddrPort // the platform's own, which no rule opens; an unspecified address is every one of the host's
+	Guarded []netip.AddrPort // the registry's: like Closed, but open to a link that has them as peers
 }
 
 // Link is one container's connection.
@@ -37,6 +38,7 @@ type Link struct {
 	Index  int                   `json:"index"`
 	Port   uint16                `json:"port,omitempty"` // on the host; 0 if none is published
 	Egress []protocol.EgressRule `json:"egress,omitempty"`
+	Peers  []netip.AddrPort      `json:"peers,omitempty"`
 }
 
 // Network is one install's.
@@ -195,7 +197,7 @@ func (n *Network) change(index int, edit func(*Link)) error {
 		n.links[index] = before
 		return fmt.Errorf("change nftables rules: %w", err)
 	}
-	if after.Port == 0 && len(after.Egress) == 0 {
+	if after.Port == 0 && len(after.Egress) == 0 && len(after.Peers) == 0 {
 		delete(n.links, index)
 	}
 	return nil

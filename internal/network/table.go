@@ -57,7 +57,7 @@ func (n *Network) writeTable() error {
 	n.nft.AddTable(n.table) // so that deleting cannot miss
 	n.nft.DelTable(n.table)
 	n.nft.AddTable(n.table)
-	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil))
+	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil), n.nft.AddSet(n.peersSet(), nil))
 	n.queueTranslation()
 	n.queueFilters()
 	for _, link := range n.links {
@@ -68,7 +68,7 @@ func (n *Network) writeTable() error {
 
 func (n *Network) queueTranslation() {
 	ours := n.ownPrefix()
-	publishedPort := slices.Concat(toAddress(n.config.LocalIP), tcp, clause{
+	publishedPort := slices.Concat(tcp, clause{
 		loadPort,
 		&expr.Lookup{SourceRegister: 1, DestRegister: 1, IsDestRegSet: true, SetName: portsMap},
 		&expr.Immediate{Register: 2, Data: portBytes(ContainerPort)},
@@ -79,15 +79,20 @@ func (n *Network) queueTranslation() {
 	for i := range resolverCount {
 		arriving(inFrom(ours), toAddress(n.Address(firstResolverIndex+i)), redirectTo(n.resolver.servers[i%len(n.resolver.servers)]))
 	}
+	arriving(inFrom(interfacePrefix), toAddress(n.ListedIP()), publishedPort) // the caller's filter decides
 	arriving(inFrom(ours), toAddress(n.Gateway()), redirectTo(loopback))
 	if !n.config.LocalIP.IsLoopback() { // or a neighbour could address 127.0.0.1 and be let in
-		arriving(notInFrom(interfacePrefix), publishedPort)
+		arriving(toAddress(n.config.LocalIP), publishedPort)
 	}
 
-	n.hook("sending", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)(publishedPort)
+	sending := n.hook("sending", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
+	for _, addr := range slices.Compact([]netip.Addr{n.config.LocalIP, n.ListedIP()}) {
+		sending(toAddress(addr), publishedPort)
+	}
 
 	leaving := n.hook("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
 	leaving(outTo(ours), from(loopbackNet), appearFrom(n.Gateway()))
+	leaving(from(n.subnet), outTo(interfacePrefix), appearFrom(n.Gateway())) // or one that calls itself would get no answer
 	leaving(from(n.subnet), notOutTo(ours), masquerade)
 
 	// A service on loopback expects its clients there too. The router must see who is asking.
@@ -117,8 +122,12 @@ func (n *Network) queueFilters() {
 			rule(toAddress(server), tcp, toPort(dnsPort), accept)
 		}
 		rule(to(linkLocal), goTo(refuseChain))
-		rule(outTo(interfacePrefix), goTo(refuseChain))
 		for _, listener := range pick(n.config.Closed) {
+			rule(toListener(listener), goTo(refuseChain))
+		}
+		rule(tcp, toPeer, accept)
+		rule(outTo(interfacePrefix), goTo(refuseChain))
+		for _, listener := range pick(n.config.Guarded) {
 			rule(toListener(listener), goTo(refuseChain))
 		}
 		for _, listener := range pick(n.routers) {

@@ -29,6 +29,7 @@ type Start struct {
 	Egress             []EgressRule    `json:"egress_network_rules,omitempty"`
 	HealthCheck        HealthCheck     `json:"health_check,omitzero"`    // ours
 	RouteProtocol      BackendProtocol `json:"route_protocol,omitempty"` // ours: what the router speaks to the app
+	Discovery          Discovery       `json:"discovery,omitzero"`       // ours
 }
 
 // RawObject is a JSON object that is passed on with a few keys laid over it.
@@ -103,7 +104,7 @@ func (s Start) ValidateUnstaged() error {
 	case strings.ContainsRune(s.Command, 0):
 		return errors.New("start_command holds a NUL byte")
 	}
-	return errors.Join(s.Limits.Validate(), s.HealthCheck.Validate(), ValidateEnv(s.Env), ValidateEgress(s.Egress))
+	return errors.Join(s.Limits.Validate(), s.HealthCheck.Validate(), ValidateEnv(s.Env), ValidateEgress(s.Egress), s.Discovery.Validate())
 }
 
 // Validate wants all three limits.

@@ -34,7 +34,7 @@ func Commands() []*cobra.Command {
 	}
 	nodes := nodesCommand()
 	nodes.GroupID = cli.GroupOperator
-	return append(commands, nodes)
+	return append(commands, nodes, egressCommand())
 }
 
 // session is one command's platform and streams.
