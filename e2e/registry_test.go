@@ -146,6 +146,9 @@ func TestRegistryListsThePlatformsApps(t *testing.T) {
 		}
 		b.Dea("egress", "allow", "shop", "--app", "shop")
 		b.reaches(shop, shop)
+		if rules := testbed.Finish(t, exec.Command("nft", "list", "ruleset")); rules.Status != 0 {
+			t.Errorf("nft cannot print the rules: %s", rules.Stderr)
+		}
 
 		b.End(syscall.SIGUSR1)
 		b.Boot()

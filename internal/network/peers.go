@@ -11,18 +11,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A filter sees a call to a published port of this host after it was translated, and nft cannot print a set that is
+// keyed by the original address. Host ports are unique across installs, so for those calls the original port is enough.
 const (
-	peersSet = "peers" // a container's address, and an address and port that it may call
+	peersSet      = "peers"       // a container's address, and an address and port that it may call
+	localPeersSet = "local-peers" // a container's address, and a port of this host that it may call
 	// elementsAtOnce fit in a netlink attribute, whose length has 16 bits.
 	elementsAtOnce = 1000
 )
 
-// toPeer matches what the container dialled, before any translation.
-var toPeer = clause{
-	&expr.Payload{DestRegister: unix.NFT_REG32_00, Base: loadSource.Base, Offset: loadSource.Offset, Len: loadSource.Len},
-	&expr.Ct{Register: unix.NFT_REG32_01, Key: expr.CtKeyDST},
-	&expr.Ct{Register: unix.NFT_REG32_02, Key: expr.CtKeyPROTODST},
-	&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: peersSet},
+func loadInto(register uint32, load *expr.Payload) expr.Any {
+	return &expr.Payload{DestRegister: register, Base: load.Base, Offset: load.Offset, Len: load.Len}
+}
+
+func toPeer() clause {
+	return slices.Concat(tcp, clause{
+		loadInto(unix.NFT_REG32_00, loadSource), loadInto(unix.NFT_REG32_01, loadDestination), loadInto(unix.NFT_REG32_02, loadPort),
+		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: peersSet},
+	})
+}
+
+func toLocalPeer() clause {
+	return slices.Concat(outTo(interfacePrefix), redirected, tcp, clause{
+		loadInto(unix.NFT_REG32_00, loadSource), &expr.Ct{Register: unix.NFT_REG32_01, Key: expr.CtKeyPROTODST},
+		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: localPeersSet},
+	})
 }
 
 func (n *Network) peersSet() *nftables.Set {
@@ -30,15 +43,18 @@ func (n *Network) peersSet() *nftables.Set {
 	return &nftables.Set{Table: n.table, Name: peersSet, ID: 3, KeyType: key}
 }
 
+func (n *Network) localPeersSet() *nftables.Set {
+	key := nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService)
+	return &nftables.Set{Table: n.table, Name: localPeersSet, ID: 4, KeyType: key}
+}
+
 // ListedIP is where both the host and containers reach published ports. A container has a loopback of its own, so on
 // a node whose address is loopback they are published on the gateway too.
-func (n *Network) ListedIP() netip.Addr { return n.fromInside(n.config.LocalIP) }
-
-func (n *Network) fromInside(addr netip.Addr) netip.Addr {
-	if addr.IsLoopback() {
+func (n *Network) ListedIP() netip.Addr {
+	if n.config.LocalIP.IsLoopback() {
 		return n.Gateway()
 	}
-	return addr
+	return n.config.LocalIP
 }
 
 // SetPeers replaces the TCP addresses that a link may call: other instances, and the registry.
@@ -47,19 +63,33 @@ func (n *Network) SetPeers(index int, peers []netip.AddrPort) error {
 	return n.change(index, func(link *Link) { link.Peers = peers })
 }
 
-func (n *Network) peerKeys(link Link) map[string]bool {
-	keys := make(map[string]bool, len(link.Peers))
+type setKeys map[string]bool
+
+func (n *Network) peerKeys(link Link) (all, local setKeys) {
+	all, local = setKeys{}, setKeys{}
+	source, isLocal := n.Address(link.Index).AsSlice(), map[netip.Addr]bool{}
 	for _, peer := range link.Peers {
-		// Another node's gateway can have the address of ours, and does not mean this host.
-		if peer.Addr() != n.Gateway() || n.config.LocalIP.IsLoopback() {
-			keys[string(slices.Concat(n.Address(link.Index).AsSlice(), n.fromInside(peer.Addr()).AsSlice(), portBytes(peer.Port()), []byte{0, 0}))] = true
+		addr, port := peer.Addr(), append(portBytes(peer.Port()), 0, 0) // each field fills a register
+		if addr == n.Gateway() && addr != n.ListedIP() {
+			continue // another node's gateway can have the address of ours
+		}
+		if _, asked := isLocal[addr]; !asked {
+			routes, _ := n.routing.RouteGet(addr.AsSlice()) // an address with no route is not ours
+			isLocal[addr] = len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+		}
+		all[string(slices.Concat(source, addr.AsSlice(), port))] = true
+		if isLocal[addr] {
+			local[string(slices.Concat(source, port))] = true
 		}
 	}
-	return keys
+	return all, local
 }
 
 func (n *Network) queuePeers(before, after Link) (err error) {
-	queue := func(change func(*nftables.Set, []nftables.SetElement) error, keys, except map[string]bool) {
+	if slices.Equal(before.Peers, after.Peers) {
+		return nil
+	}
+	queue := func(change func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, keys, except setKeys) {
 		var elements []nftables.SetElement
 		for key := range keys {
 			if !except[key] {
@@ -67,12 +97,15 @@ func (n *Network) queuePeers(before, after Link) (err error) {
 			}
 		}
 		for some := range slices.Chunk(elements, elementsAtOnce) {
-			err = errors.Join(err, change(n.peersSet(), some))
+			err = errors.Join(err, change(set, some))
 		}
 	}
-	had, has := n.peerKeys(before), n.peerKeys(after)
-	queue(n.nft.SetDeleteElements, had, has)
-	queue(n.nft.SetAddElements, has, had)
+	had, hadLocal := n.peerKeys(before)
+	has, hasLocal := n.peerKeys(after)
+	queue(n.nft.SetDeleteElements, n.peersSet(), had, has)
+	queue(n.nft.SetDeleteElements, n.localPeersSet(), hadLocal, hasLocal)
+	queue(n.nft.SetAddElements, n.peersSet(), has, had)
+	queue(n.nft.SetAddElements, n.localPeersSet(), hasLocal, hadLocal)
 	return err
 }
 

@@ -57,7 +57,8 @@ func (n *Network) writeTable() error {
 	n.nft.AddTable(n.table) // so that deleting cannot miss
 	n.nft.DelTable(n.table)
 	n.nft.AddTable(n.table)
-	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil), n.nft.AddSet(n.peersSet(), nil))
+	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil),
+		n.nft.AddSet(n.peersSet(), nil), n.nft.AddSet(n.localPeersSet(), nil))
 	n.queueTranslation()
 	n.queueFilters()
 	for _, link := range n.links {
@@ -125,8 +126,9 @@ func (n *Network) queueFilters() {
 		for _, listener := range pick(n.config.Closed) {
 			rule(toListener(listener), goTo(refuseChain))
 		}
-		rule(tcp, toPeer, accept)
+		rule(toLocalPeer(), accept)
 		rule(outTo(interfacePrefix), goTo(refuseChain))
+		rule(toPeer(), accept)
 		for _, listener := range pick(n.config.Guarded) {
 			rule(toListener(listener), goTo(refuseChain))
 		}
