@@ -75,7 +75,9 @@ staging:
 			}
 		}
 		push("the mirror", true)
-		testbed.Must(t, os.WriteFile(filepath.Join(app, "change"), nil, 0o644))
+		// What a developer built earlier is never run, though it is the largest jar.
+		testbed.Must(t, os.MkdirAll(filepath.Join(app, "target"), 0o755))
+		testbed.Must(t, os.WriteFile(filepath.Join(app, "target", "old.jar"), make([]byte, 1<<20), 0o644))
 		push("the cache", false)
 
 		p.Dea("cache", "clear", "java")
