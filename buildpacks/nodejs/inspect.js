@@ -24,14 +24,22 @@ function wantedNode() {
   return String(semver.minVersion(range) || '').replace(/(\.0)+$/, '')
 }
 
-// The package manager, and the npm package that brings it if the stack has none.
 function manager() {
+  if (fs.existsSync('pnpm-lock.yaml')) return 'pnpm'
+  if (!fs.existsSync('yarn.lock')) return 'npm'
+  return /^__metadata:/m.test(read('yarn.lock')) ? 'berry' : 'yarn'
+}
+
+function toolVersion(name) {
   const [declared, pinned] = String(app.packageManager || '').split(/[@+]/)
-  const version = name => (declared === name && pinned) || engines[name]
-  if (fs.existsSync('pnpm-lock.yaml')) return ['pnpm', `pnpm@${version('pnpm') || '10'}`]
-  if (!fs.existsSync('yarn.lock')) return ['npm', '']
-  if (/^__metadata:/m.test(read('yarn.lock'))) return ['berry', `@yarnpkg/cli-dist@${version('yarn') || '4'}`]
-  return ['yarn', `yarn@${version('yarn') || '1'}`]
+  return (declared === name && pinned) || engines[name]
+}
+
+// The package managers that a script or the Procfile calls. Dropping NULs makes a UTF-16 file readable enough.
+function namedTools(tool) {
+  const commands = [...Object.values(scripts), read('Procfile').replace(/\0/g, '')].join('\n')
+  const named = ['yarn', 'pnpm'].filter(name => new RegExp(`(^|[\\s:;&|("'])${name}($|[\\s;&|)"'])`).test(commands))
+  return named.filter(name => name !== 'yarn' || tool !== 'berry').join(' ')
 }
 
 // A start script is run as it is where npm would add nothing but its own time and memory.
@@ -45,7 +53,7 @@ function startCommand(tool) {
   return main ? `node ./${path.normalize(main)}` : ''
 }
 
-const [tool, toolPackage] = manager()
+const tool = manager()
 const build = ['heroku-postbuild', 'build'].find(name => scripts[name])
 const installScripts = ['preinstall', 'install', 'postinstall', 'prepare'].some(name => scripts[name])
 const needed = [...names(app.dependencies), ...(build || installScripts ? names(app.devDependencies) : [])]
@@ -56,10 +64,12 @@ const facts = {
   headers: path.resolve(process.execPath, '../..'),
   wanted: wantedNode(),
   tool,
-  toolPackage,
+  named: namedTools(tool),
+  yarnPackage: `yarn@${toolVersion('yarn') || '1'}`,
+  berryPackage: `@yarnpkg/cli-dist@${toolVersion('yarn') || '4'}`,
+  pnpmPackage: `pnpm@${toolVersion('pnpm') || '10'}`,
   ownYarn: (read('.yarnrc.yml').match(/^yarnPath: *["']?([^"'\s]+)/m) || [])[1],
-  install: needed.length || names(app.optionalDependencies).length || app.workspaces || installScripts || fs.existsSync('binding.gyp'),
-  vendored: fs.existsSync('node_modules') && needed.every(name => fs.existsSync(path.join('node_modules', name))),
+  install: needed.length || names(app.optionalDependencies).length || app.workspaces || installScripts || ['binding.gyp', 'pnpm-workspace.yaml'].some(fs.existsSync),
   needsDev: build || installScripts,
   hasDev: names(app.devDependencies).length,
   prebuild: scripts['heroku-prebuild'] && 'heroku-prebuild',
