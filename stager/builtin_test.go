@@ -60,15 +60,20 @@ func TestNodeJS(t *testing.T) {
 	inRig(t, nil, func(t *testing.T, r *rig) {
 		greet, greetLock := npmPackage(t, r, "greet", "1.0.0", "", files{"index.js": "module.exports = 'hello'"})
 		tool, toolLock := npmPackage(t, r, "tool", "1.0.0", `,"bin":{"tool":"tool"}`, files{"tool": "#!/bin/sh\necho built >built"})
-		yarn, _ := npmPackage(t, r, "yarn", "1.22.0", `,"bin":{"yarn":"yarn"}`, files{"yarn": "#!/bin/sh\necho $1 $2 >yarn-ran"})
+		yarn, _ := npmPackage(t, r, "yarn", "1.22.0", `,"bin":{"yarn":"yarn"}`, files{"yarn": "#!/bin/sh\necho $1 $2 $YARN_IGNORE_ENGINES | tee yarn-ran"})
 		withdraw := r.publish(greet.with(tool).with(yarn))
 		r.cfg.Env = []string{"npm_config_registry=" + r.mirrorURL("/"), "npm_config_fetch_retries=0"}
 
 		// The lock file picks the tool. The stack may have a yarn of its own, which this app would not satisfy.
 		if _, err := exec.LookPath("yarn"); err != nil {
-			r.wantOutput(r.mustStage(r.request(files{
-				"package.json": `{"dependencies":{"greet":"1"},"scripts":{"start":"cat yarn-ran"}}`, "yarn.lock": "# yarn lockfile v1",
-			})), "install --frozen-lockfile")
+			app := files{
+				"package.json": `{"dependencies":{"greet":"*"},"scripts":{"start":"cat yarn-ran"}}`, "yarn.lock": "greet@*:\n  version \"2.0.0\"\n",
+				"node_modules/greet/package.json": `{"name":"greet","version":"1.0.0"}`,
+			}
+			r.wantOutput(r.mustStage(r.request(app)), "install --frozen-lockfile true")
+			built := r.mustStage(r.request(app.with(files{"yarn.lock": "greet@*:\n  version \"1.0.0\"\n", "Procfile": "web: yarn run start"})))
+			wantAll(t, *built.Reply.Log, "Using the node_modules that came")
+			r.wantOutput(built, "run start true")
 		}
 
 		r.wantOutput(r.mustStage(r.request(files{
@@ -121,10 +126,12 @@ func TestPython(t *testing.T) {
 		app := files{"requirements.txt": "greet==1.0\r\n", "app.py": "import os, greet; greet.main(); os.system('greet')"}
 		r.threeWays(withdraw, app, files{"vendor/" + name: greet}, "hello\nhello")
 
-		r.wantOutput(r.mustStage(r.request(files{
-			"requirements.txt": "gunicorn", "manage.py": "", "shop/wsgi.py": "",
-			"vendor/gunicorn-1.0-py3-none-any.whl": wheel("gunicorn", "import sys\ndef main(): print(*sys.argv[1:])"),
-		})), "--bind 0.0.0.0:8080 shop.wsgi")
+		served := files{
+			"requirements.txt": "gunicorn", "shop/__pycache__/old.pyc": "", "build/lib/old.py": "", "build/bdist.macosx/a": "",
+			"vendor/gunicorn-1.0-py3-none-any.whl": wheel("gunicorn", "import glob, sys\ndef main(): print(*sys.argv[1:], *glob.glob('*/*/old.*'))"),
+		}
+		r.wantOutput(r.mustStage(r.request(served.with(files{"manage.py": "", "shop/wsgi.py": ""}))), "--bind 0.0.0.0:8080 shop.wsgi")
+		r.wantOutput(r.mustStage(r.request(served.with(files{"app.py": "", "wsgi.py": "from shop import app as application"}))), "--bind 0.0.0.0:8080 wsgi:application")
 
 		// The lock file picks the tool. The stack may have a Poetry of its own, which this app would not satisfy.
 		if _, err := exec.LookPath("poetry"); err != nil {
@@ -186,6 +193,15 @@ func TestRuby(t *testing.T) {
 			"Gemfile.lock": "GEM\n  remote: https://gems.example/\n  specs:\n    greet (1.0)\n\nPLATFORMS\n  ruby\n\nDEPENDENCIES\n  greet\n",
 			"app.rb":       "require 'greet'; puts GREETING + ' ' + ENV['RACK_ENV']",
 		}, files{"vendor/cache/greet-1.0.gem": string(gem)}, "hello production")
+
+		// Bundler goes on with a later Ruby too, in the build and in the run.
+		built := r.mustStage(r.request(files{
+			"Gemfile": "ruby '2.7.0'", "Gemfile.lock": "GEM\n  specs:\n\nPLATFORMS\n  ruby\n\nDEPENDENCIES\n\nRUBY VERSION\n   ruby 2.7.0p0\n",
+			"config/application.rb": "", "bin/rails": "p ENV['SECRET_KEY_BASE']",
+		}))
+		wantAll(t, *built.Reply.Log, "dea stack add ruby-2.7.0", "dea env set APP SECRET_KEY_BASE")
+		r.wantOutput(built, "nil")
+		wantFailure(t, r.stage(t.Context(), r.request(files{"Gemfile": "ruby '~> 2.7.0'"})), protocol.StagingCompileFailed, "dea stack add ruby-2.7.0")
 	})
 }
 
