@@ -182,7 +182,7 @@ func runOwnStore(ctx context.Context, cfg registry.Config, dir, busURL string) e
 
 func runRegistry(ctx context.Context, cfg registry.Config, busURL string) (err error) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25) // the heap is records and cached listings, which stay; room for as much again would be wasted
+		debug.SetGCPercent(40) // the heap is records and cached listings, which stay; room for as much again would be wasted
 	}
 	if busURL != "" {
 		if cfg.Bus, err = bus.Connect([]string{busURL}, "registry", cfg.Log); err != nil {
