@@ -13,7 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"runtime/metrics"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -182,7 +184,11 @@ func runOwnStore(ctx context.Context, cfg registry.Config, dir, busURL string) e
 
 func runRegistry(ctx context.Context, cfg registry.Config, busURL string) (err error) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40) // the heap is records and cached listings, which stay; room for as much again would be wasted
+		pacing, stop := context.WithCancel(ctx)
+		var pacer sync.WaitGroup
+		pacer.Go(func() { paceCollector(pacing) })
+		defer pacer.Wait()
+		defer stop()
 	}
 	if busURL != "" {
 		if cfg.Bus, err = bus.Connect([]string{busURL}, "registry", cfg.Log); err != nil {
@@ -195,4 +201,26 @@ func runRegistry(ctx context.Context, cfg registry.Config, busURL string) (err e
 		return err
 	}
 	return r.Run(ctx, func() { printReady("%s", r.URL()) })
+}
+
+// paceCollector leaves room for garbage in proportion to what a collection has to scan. The runtime goes by the whole
+// heap, which would also leave room for cached listings and the store's buffers, though they cost nothing to scan.
+func paceCollector(ctx context.Context) {
+	const roomPercent, leastPercent = 55, 10
+	samples := []metrics.Sample{{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/scan/heap:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	ticks := time.NewTicker(100 * time.Millisecond)
+	defer ticks.Stop()
+	for seen := uint64(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks.C:
+		}
+		metrics.Read(samples)
+		// What is to be scanned includes garbage, except just after a collection.
+		if cycles, scanned, live := samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64(); cycles != seen {
+			seen = cycles
+			debug.SetGCPercent(int(max(roomPercent*min(scanned, live)/max(live, 1), leastPercent)))
+		}
+	}
 }

@@ -13,6 +13,8 @@ const (
 	maxRecordBytes = 1<<20 - 8<<10
 	// overrideLife is how long an override outlasts the instance's last call.
 	overrideLife = time.Hour
+	// maxSiblings bounds the search for an instance with the same metadata.
+	maxSiblings = 8
 )
 
 // Caller is who asks for a write. The zero value is a client outside the platform.
@@ -84,9 +86,33 @@ func (t *Table) write(caller Caller, in *eureka.Instance, action eureka.Action) 
 func (t *Table) newEntry(in *eureka.Instance, version Version, origin Origin) *entry {
 	e := &entry{version: version, origin: origin}
 	e.Instance = *in
+	t.borrow(&e.Instance)
 	e.Renewed.Store(in.Lease.Renewed)
 	e.since.Store(int64(t.now()))
 	return e
+}
+
+// borrow keeps once what an app's instances have in common. Nothing changes a stored map.
+func (t *Table) borrow(in *eureka.Instance) {
+	siblings, tried := t.apps[in.App], 0
+	if siblings == nil {
+		return
+	}
+	for sibling := range siblings.All() {
+		if sibling.VIP == in.VIP && sibling.SecureVIP == in.SecureVIP {
+			in.VIP, in.SecureVIP = sibling.VIP, sibling.SecureVIP
+		}
+		if a, b := sibling.DataCenter, in.DataCenter; a != nil && b != nil && a.Name == b.Name && maps.Equal(a.Metadata, b.Metadata) {
+			in.DataCenter = a
+		}
+		if len(in.Metadata) > 0 && maps.Equal(sibling.Metadata, in.Metadata) {
+			in.Metadata = sibling.Metadata
+			return
+		}
+		if tried++; tried == maxSiblings {
+			return
+		}
+	}
 }
 
 // Renew extends a lease. Dirty is the caller's stamp, or 0.
