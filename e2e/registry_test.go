@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -179,6 +182,10 @@ func TestRegistryListsThePlatformsApps(t *testing.T) {
 		b.Dea("stop", "shop")
 		b.comesToList("STORE", 0)
 		b.comesToList("SHOP", 0)
+
+		b.Dea("env", "set", "cart", "DEA_REGISTRY_NAME=basket")
+		b.comesToList("BASKET", 2)
+		b.comesToList("CART", 0)
 	})
 }
 
@@ -248,5 +255,44 @@ func TestRegistryAloneSurvivesAKill(t *testing.T) {
 	}
 	if status := d.End(syscall.SIGTERM); status != 0 {
 		t.Errorf("exit status %d", status)
+	}
+}
+
+func TestRegistryAloneWithTLSAndRegions(t *testing.T) {
+	t.Parallel()
+	west := strings.Fields(testbed.StartDaemon(t, "registry", "--data", t.TempDir(), "--http", "127.0.0.1:0", "--no-auth").Ready)[1]
+	response, err := testbed.Browser.Post(west+"apps/cart", "application/xml", strings.NewReader(registryBody("cart", "far")))
+	testbed.Must(t, err)
+	if response.Body.Close(); response.StatusCode != http.StatusNoContent {
+		t.Fatalf("with --no-auth, a registration got %s", response.Status)
+	}
+
+	dir := testbed.Folder(t, map[string]string{
+		"regions": "\uFEFF# remote\r\nWest = " + strings.Replace(west, "//", "//eureka:west-secret@", 1) + "\r\n", "password": "pw\n",
+	})
+	in := func(name string) string { return filepath.Join(dir, name) }
+	roots := x509.NewCertPool()
+	roots.AddCert(testbed.WriteCertificate(t, in("cert"), in("key"), "registry.test"))
+	d := testbed.StartDaemon(t, "registry", "--data", in("data"), "--http", "127.0.0.1:0", "--password-file", in("password"),
+		"--tls-cert", in("cert"), "--tls-key", in("key"), "--regions-file", in("regions"))
+	client := &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{
+		DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "registry.test"},
+	}}
+	answers := func(credentials, path string, want int) error {
+		response, err := client.Get(strings.Replace(strings.Fields(d.Ready)[1], "https://", "https://"+credentials, 1) + path)
+		testbed.Must(t, err)
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		testbed.Must(t, err)
+		if response.StatusCode != want || strings.Contains(string(body), ">far<") != strings.Contains(path, "west") {
+			return fmt.Errorf("%s answers %s %q", path, response.Status, body)
+		}
+		return nil
+	}
+	testbed.Eventually(t, func() error { return answers("eureka:pw@", "apps?regions=west", http.StatusOK) })
+	testbed.Must(t, answers("eureka:pw@", "apps", http.StatusOK))
+	testbed.Must(t, answers("", "apps", http.StatusUnauthorized))
+	if d.End(syscall.SIGTERM) != 0 || strings.Contains(d.Log(), "west-secret") {
+		t.Errorf("it failed, or logged a password: %s", d.Log())
 	}
 }

@@ -28,6 +28,8 @@ type platform struct {
 	claims  map[string][]eureka.Key // an instance's registrations
 	named   tally                   // the apps that have runners under each name
 	holders tally                   // the apps that have registrations under each name; "" is everybody outside
+
+	answersTo map[eureka.Key][]string // namesOf each registration that an instance made
 }
 
 type runner struct {
@@ -55,7 +57,9 @@ func (t tally) hasOther(name string, app protocol.AppID) bool {
 }
 
 func newPlatform() platform {
-	return platform{runners: map[string]*runner{}, claims: map[string][]eureka.Key{}, named: tally{}, holders: tally{}}
+	return platform{
+		runners: map[string]*runner{}, claims: map[string][]eureka.Key{}, named: tally{}, holders: tally{}, answersTo: map[eureka.Key][]string{},
+	}
 }
 
 // Endpoint finds a platform's instance.
@@ -101,16 +105,34 @@ func (t *Table) SetEndpoint(before, after *protocol.Endpoint) {
 	if newName {
 		t.evictSquatters(strings.ToUpper(after.Name))
 	}
+	if before == nil && after != nil { // its registrations may have been loaded from the store
+		for _, key := range slices.Clone(t.claims[after.ID]) {
+			if slices.ContainsFunc(t.answersTo[key], func(name string) bool { return t.named[name] != nil && t.named[name][after.App] == 0 }) {
+				t.cancel(key)
+			}
+		}
+	}
+}
+
+// namesOf is all that an instance answers to. Spring's clients find a service by its VIP, in any letter case.
+func namesOf(in *eureka.Instance) []string {
+	return append(strings.FieldsFunc(strings.ToUpper(in.VIP+","+in.SecureVIP), isComma), in.App)
 }
 
 // evictSquatters removes what other apps registered under a name while its own app was not running.
 func (t *Table) evictSquatters(name string) {
-	if listed := t.apps[name]; listed != nil {
-		for _, item := range slices.Collect(listed.All()) {
-			if e := t.entries[item.Key()]; e != nil && e.origin.App != "" && t.named[name][e.origin.App] == 0 {
-				t.cancel(e.Key())
-			}
+	var squatters []eureka.Key
+	for key, names := range t.answersTo {
+		if !slices.Contains(names, name) {
+			continue
 		}
+		// An instance that has not been announced yet may turn out to share the name.
+		if origin := t.entries[key].origin; t.runners[origin.Instance] != nil && t.named[name][origin.App] == 0 {
+			squatters = append(squatters, key)
+		}
+	}
+	for _, key := range squatters {
+		t.cancel(key)
 	}
 }
 
@@ -160,8 +182,10 @@ func (t *Table) admit(caller Caller, in *eureka.Instance) (listed bool, err erro
 	if r == nil || r.Ending {
 		return false, nil
 	}
-	if key.App != r.key.App && (t.named.hasOther(key.App, r.App) || t.holders.hasOther(key.App, r.App)) {
-		return false, fmt.Errorf("%w: the name %.128q is another's; to share it, set DEA_REGISTRY_NAME on this app", ErrForbidden, key.App)
+	for _, name := range namesOf(in) {
+		if name != r.key.App && (t.named.hasOther(name, r.App) || t.holders.hasOther(name, r.App)) {
+			return false, fmt.Errorf("%w: the name %.128q is another's; to share it, set DEA_REGISTRY_NAME on this app", ErrForbidden, name)
+		}
 	}
 	if other := t.runners[key.ID]; other != nil && other != r {
 		return false, fmt.Errorf("%w: the id is another instance's", ErrForbidden)
@@ -209,6 +233,7 @@ func (t *Table) reclaim(key eureka.Key, before, after *entry) {
 	var instances []string
 	if before != nil {
 		t.holders.add(key.App, before.origin.App, -1)
+		delete(t.answersTo, key)
 		if id := before.origin.Instance; id != "" {
 			if t.claims[id] = slices.DeleteFunc(t.claims[id], func(k eureka.Key) bool { return k == key }); len(t.claims[id]) == 0 {
 				delete(t.claims, id)
@@ -219,7 +244,7 @@ func (t *Table) reclaim(key eureka.Key, before, after *entry) {
 	if after != nil {
 		t.holders.add(key.App, after.origin.App, 1)
 		if id := after.origin.Instance; id != "" {
-			t.claims[id] = append(t.claims[id], key)
+			t.claims[id], t.answersTo[key] = append(t.claims[id], key), namesOf(&after.Instance)
 			instances = append(instances, id)
 		}
 	}

@@ -57,9 +57,10 @@ func (v *views) reindex(key eureka.Key, before, after *listing.Item) {
 	}
 }
 
+func isComma(r rune) bool { return r == ',' }
+
 func (v *views) eachIndex(item *listing.Item, visit func(index listing.Index, name string)) {
 	visit(v.apps, item.App)
-	isComma := func(r rune) bool { return r == ',' }
 	for name := range strings.FieldsFuncSeq(item.VIP, isComma) {
 		visit(v.vips, name)
 	}
