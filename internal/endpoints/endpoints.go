@@ -92,6 +92,9 @@ func (f *follower) apply(news protocol.Endpoints, _ string) {
 	named := make(map[string]bool, len(news.Endpoints))
 	for _, endpoint := range news.Endpoints {
 		named[endpoint.ID] = true
+		if n.endpoints[endpoint.ID] == nil {
+			f.takeOver(n, endpoint.ID)
+		}
 		if before := n.endpoints[endpoint.ID]; before == nil || *before != endpoint {
 			n.endpoints[endpoint.ID] = &endpoint
 			f.handle(before, &endpoint)
@@ -105,6 +108,17 @@ func (f *follower) apply(news protocol.Endpoints, _ string) {
 			if !named[id] {
 				f.remove(n, id)
 			}
+		}
+	}
+}
+
+// takeOver is for an agent that restarted under a new id. The instances that it adopted must not expire with the old one.
+func (f *follower) takeOver(n *node, id string) {
+	for _, other := range f.nodes {
+		if endpoint := other.endpoints[id]; endpoint != nil {
+			delete(other.endpoints, id)
+			n.endpoints[id] = endpoint
+			return
 		}
 	}
 }
