@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +19,11 @@ func (s *supervisor) setUp(setup *initproto.Setup, fds []int) error {
 	defer s.mu.Unlock()
 	if s.stdout != nil || len(fds) != 1 || len(setup.Seccomp) == 0 {
 		return errors.New("setup comes once, with a filter and the log folder")
+	}
+	var err error
+	// Once this process is hidden, it cannot open its own files in /proc.
+	if s.oomScore, err = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0); err != nil {
+		return err
 	}
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("hide pid 1: %w", err)
@@ -55,11 +59,18 @@ func limitFDs(fds int) error {
 	return nil
 }
 
-// yieldToInit makes a child meet the process and memory limits before this process does, so that its exit status
-// and last lines survive. The cgroup enforces both anyway, so a child that slips past only hurts its own container.
-func yieldToInit(pid, processes int) {
-	_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(processes), Max: uint64(processes)}, nil)
-	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("500"), 0)
+// asChild runs fork with the settings that a child must inherit: it is to meet the process and memory limits before
+// this process does, so that its exit status and last lines survive. Set afterwards, they would come too late for a
+// child that forks at once. The cgroup enforces both limits anyway, so an app that undoes these hurts only itself.
+func (s *supervisor) asChild(processes int, fork func()) {
+	var own unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &own) == nil && unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(processes), Max: own.Max}) == nil {
+		defer unix.Setrlimit(unix.RLIMIT_NPROC, &own) //nolint:errcheck // the hard limit is unchanged
+	}
+	if _, err := s.oomScore.WriteAt([]byte("500"), 0); err == nil {
+		defer s.oomScore.WriteAt([]byte("0"), 0) //nolint:errcheck // at worst we are as likely a victim as the app
+	}
+	fork()
 }
 
 // releaseSharedMemory frees what would hold memory for as long as a crashed container is kept.

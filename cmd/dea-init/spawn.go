@@ -46,13 +46,14 @@ func (s *supervisor) spawn(run *initproto.Run, stdio []int) (*process, error) {
 	}
 	syscall.Umask(run.Umask)
 	var err error
-	if p.pid, err = forkExec(run.Args, run, stdio); err != nil && len(run.Otherwise) > 0 {
-		p.pid, err = forkExec(run.Otherwise, run, stdio)
-	}
+	s.asChild(run.Processes, func() {
+		if p.pid, err = forkExec(run.Args, run, stdio); err != nil && len(run.Otherwise) > 0 {
+			p.pid, err = forkExec(run.Otherwise, run, stdio)
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
-	yieldToInit(p.pid, run.Processes)
 	s.running[p.pid] = p
 	if run.App {
 		s.app = p

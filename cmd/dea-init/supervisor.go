@@ -15,6 +15,7 @@ import (
 type supervisor struct {
 	mu             sync.Mutex
 	stdout, stderr *logFile // nil before setUp
+	oomScore       *os.File
 	running        map[int]*process
 	app            *process
 	stopping       bool

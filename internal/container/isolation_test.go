@@ -104,10 +104,22 @@ func TestLimitsHoldAndSpareTheNeighbour(t *testing.T) {
 		c = b.claim("", small)
 		c.launch(`exec perl -e '$| = 1; $n = 0; while (defined($p = fork)) { sleep if !$p; $n++ } print "forked $n: $!\n"; sleep'`)
 		c.awaitLog("Resource temporarily unavailable")
-		if n, _ := strconv.Atoi(strings.Trim(strings.Fields(c.log("stdout.log"))[1], ":")); n < 20 || n >= 40+16 {
+		if n, _ := strconv.Atoi(strings.Trim(strings.Fields(c.log("stdout.log"))[1], ":")); n < 20 || n >= 40 {
 			b.Errorf("forked %d processes under a limit of 40", n)
 		}
 		testbed.Must(b, c.KillAll(b.Context()))
+		c.prints("cat /proc/self/oom_score_adj; ulimit -Su; sleep .1; cat /proc/1/oom_score_adj", "500\n40\n0")
+
+		// The cgroup holds an app that lifts its own limit, whatever becomes of its dea-init.
+		c = b.claim("", small)
+		c.launch(`ulimit -Su hard; exec perl -e '$n = 0; while (defined($p = fork)) { sleep if !$p; $n++ } open F, ">n"; print F "$n\n"; close F; sleep'`)
+		testbed.Eventually(b, func() error {
+			text, err := c.Home().ReadFile("n")
+			if n, _ := strconv.Atoi(strings.TrimSpace(string(text))); n < 40 || n >= 40+16 {
+				return fmt.Errorf("forked %q processes in a cgroup of 40 and dea-init's 16 (%w)", text, err)
+			}
+			return nil
+		})
 
 		c = b.claim("", small)
 		bomb := c.launch(`exec perl -e '$| = 1; print "lit\n"; fork while 1'`)
