@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -125,7 +126,7 @@ func TestLimitsHoldAndSpareTheNeighbour(t *testing.T) {
 		bomb := c.launch(`exec perl -e '$| = 1; print "lit\n"; fork while 1'`)
 		c.awaitLog("lit")
 		neighbour.answers()
-		testbed.Must(b, c.Stop(b.Context(), testbed.Patience))
+		testbed.Must(b, c.Stop(b.Context(), 100*time.Millisecond)) // a child forked during the SIGTERM escapes it
 		c.await(bomb)
 
 		c = b.claim("", small)
