@@ -66,8 +66,8 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 	contains(t, s.want(400, "POST", "/apps/cart", "<", "Content-Type", "text/xml"), "<error><message>")
-	// One byte over: with more, the refusal and the closed connection would race the rest of the body.
-	s.want(413, "POST", "/apps/cart", good+strings.Repeat(" ", 1<<20+1-len(good)))
+	// It asks first, as curl does: otherwise the refusal and the closed connection race the body.
+	s.want(413, "POST", "/apps/cart", good+strings.Repeat(" ", 1<<20+1-len(good)), "Expect", "100-continue")
 	s.want(415, "POST", "/apps/cart", good, "Content-Type", "text/plain; x=json")
 	for _, wrong := range []string{"Bearer ", "Bearer x", "Basic " + base64.StdEncoding.EncodeToString([]byte("eureka:x"))} {
 		s.want(401, "POST", "/apps/cart", good, "Authorization", wrong)

@@ -100,7 +100,8 @@ func Folder(t testing.TB, files map[string]string) string {
 
 // Browser finds *.localhost on loopback, as curl and browsers do, and keeps no connection open.
 var Browser = &http.Client{Timeout: Patience, Transport: &http.Transport{
-	DisableKeepAlives: true,
+	DisableKeepAlives:     true,
+	ExpectContinueTimeout: Patience,
 	DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if host, port, _ := net.SplitHostPort(addr); strings.HasSuffix(host, ".localhost") {
 			addr = net.JoinHostPort("127.0.0.1", port)
