@@ -5,7 +5,6 @@ package bench
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,7 +33,7 @@ func timePush(t *testing.T, p *testbed.Platform, name string, app *pushApp, buil
 }
 
 // pushTimes are the runs of each way to push.
-type pushTimes map[string]startTimes
+type pushTimes map[string]durations
 
 func (p pushTimes) add(name string, took time.Duration) { p[name] = append(p[name], took) }
 
@@ -47,10 +46,7 @@ func (p pushTimes) print(t *testing.T, heading string, ratio func(ms float64) fl
 	testbed.Must(t, table.Flush())
 }
 
-func (p pushTimes) ms(name string, quantile float64) float64 {
-	slices.Sort(p[name])
-	return p[name].ms(quantile)
-}
+func (p pushTimes) ms(name string, q float64) float64 { return p[name].ms(q) }
 
 // TestPushLarge compares a first push, and a second after a change to one file, with a script of the same steps.
 func TestPushLarge(t *testing.T) {
@@ -129,13 +125,4 @@ func TestPushMemory(t *testing.T) {
 			})
 		})
 	}
-}
-
-// peakMB is 0 for a process that has ended.
-func peakMB(pid int) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	var kb float64
-	_, _ = fmt.Sscan(peak, &kb)
-	return kb / 1024
 }

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -100,7 +99,7 @@ end`, registryInstances, registryApps), 0o600))
 func (lab *registryLab) readMillis(url string, headers []string) float64 {
 	began := time.Now()
 	testbed.Must(lab.t, lab.call(http.MethodGet, url, nil, io.Discard, headers...))
-	return float64(time.Since(began)) / float64(time.Millisecond)
+	return millis(time.Since(began))
 }
 
 // churn registers a changed instance a hundred times a second.
@@ -126,10 +125,6 @@ func (lab *registryLab) churn() (stop func()) {
 	return func() { close(done); changing.Wait() }
 }
 
-func registryQuantile(figures []float64, quantile float64) float64 {
-	return slices.Sorted(slices.Values(figures))[int(quantile*float64(len(figures)-1)+0.5)]
-}
-
 // compareListing times a listing, unchanged and then changing, against a handler that only sends the same bytes.
 func (lab *registryLab) compareListing(table io.Writer, name string, headers ...string) {
 	var body bytes.Buffer
@@ -150,9 +145,9 @@ func (lab *registryLab) compareListing(table io.Writer, name string, headers ...
 		changing = append(changing, lab.readMillis(lab.url+"apps", headers))
 	}
 	stop()
-	unchanged, sending := registryQuantile(ours, 0.5), registryQuantile(theirs, 0.5)
+	unchanged, sending := median(ours), median(theirs)
 	fmt.Fprintf(table, "%s\t%.1f\t%.0f\t%.1f\t%.1f\t%.2fx\t%.1f\t%.1f\n", name, float64(body.Len())/(1<<20), first, unchanged, sending,
-		unchanged/sending, registryQuantile(changing, 0.5), registryQuantile(changing, 1))
+		unchanged/sending, median(changing), quantile(changing, 1))
 }
 
 func TestRegistry(t *testing.T) {
@@ -161,7 +156,7 @@ func TestRegistry(t *testing.T) {
 	lab := &registryLab{t: t, url: strings.Fields(daemon.Ready)[1], client: &http.Client{
 		Transport: &http.Transport{MaxIdleConnsPerHost: 128, DisableCompression: true},
 	}}
-	peakMB := func() float64 { return (&routerProxy{pid: daemon.Cmd.Process.Pid}).peakMB(t) }
+	pid := daemon.Cmd.Process.Pid
 
 	began := time.Now()
 	var filling errgroup.Group
@@ -178,15 +173,15 @@ func TestRegistry(t *testing.T) {
 	for range 3 {
 		ours, theirs = append(ours, lab.renewalRate(lab.url)), append(theirs, lab.renewalRate(bare.URL))
 	}
-	renewals, baseline := registryQuantile(ours, 0.5), registryQuantile(theirs, 0.5)
-	fmt.Printf("Renewals a second: %.0f, bare net/http %.0f: %.0f%%. Peak memory, with the store: %.0f MB\n", renewals, baseline, 100*renewals/baseline, peakMB())
+	renewals, baseline := median(ours), median(theirs)
+	fmt.Printf("Renewals a second: %.0f, bare net/http %.0f: %.0f%%. Peak memory, with the store: %.0f MB\n", renewals, baseline, 100*renewals/baseline, peakMB(pid))
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "full listing\tMB\tfirst ms\tunchanged ms\tbare ms\tcost, bare = 1\t100 changes/s: median ms\tworst ms")
 	lab.compareListing(table, "JSON, gzip", "Accept", "application/json", "Accept-Encoding", "gzip")
 	lab.compareListing(table, "XML, gzip", "Accept-Encoding", "gzip")
-	compressed := peakMB()
+	compressed := peakMB(pid)
 	lab.compareListing(table, "JSON", "Accept", "application/json")
 	testbed.Must(t, table.Flush())
-	fmt.Printf("Peak memory: %.0f MB with the gzip listings, %.0f MB with the plain one too\n", compressed, peakMB())
+	fmt.Printf("Peak memory: %.0f MB with the gzip listings, %.0f MB with the plain one too\n", compressed, peakMB(pid))
 }

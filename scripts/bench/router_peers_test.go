@@ -17,7 +17,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"dea/internal/bus"
 	"dea/internal/protocol"
@@ -233,25 +232,4 @@ func (p *routerProxy) answers(host string) error {
 		return fmt.Errorf("%s answers %s for %s", p.name, response.Status, host)
 	}
 	return nil
-}
-
-// cpu is the process's time in user code and in the kernel.
-func (p *routerProxy) cpu(t *testing.T) (user, system time.Duration) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
-	testbed.Must(t, err)
-	_, afterName, _ := strings.Cut(string(stat), ") ")
-	_, err = fmt.Sscan(strings.Join(strings.Fields(afterName)[11:13], " "), &user, &system)
-	testbed.Must(t, err)
-	const tick = 10 * time.Millisecond
-	return user * tick, system * tick
-}
-
-// peakMB is the most memory that the process has had resident.
-func (p *routerProxy) peakMB(t *testing.T) (mb float64) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid))
-	testbed.Must(t, err)
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(line, &mb)
-	testbed.Must(t, err)
-	return mb / 1024
 }

@@ -44,12 +44,12 @@ func TestRouterRoutes(t *testing.T) {
 		seconds, memory := func(r routerTableResult) float64 { return r.seconds }, func(r routerTableResult) float64 { return r.takenMB }
 		for i, runs := range results {
 			fmt.Fprintf(table, "%s\t%.2f\t%.2fx\t%.0f\t%.2fx\t%.0f\t%.0f\t%.0f\t%+.1f%%\t\n", names[i],
-				routerMedian(runs, seconds), routerMedian(results[0], seconds)/routerMedian(runs, seconds),
-				routerMedian(runs, memory), routerMedian(results[0], memory)/routerMedian(runs, memory),
-				routerMedian(runs, func(r routerTableResult) float64 { return r.loadedMB }),
-				routerMedian(runs, func(r routerTableResult) float64 { return r.quietRate }),
-				routerMedian(runs, func(r routerTableResult) float64 { return r.refreshRate }),
-				routerMedian(runs, func(r routerTableResult) float64 { return 100 * (r.refreshRate/r.quietRate - 1) }))
+				medianOf(runs, seconds), medianOf(results[0], seconds)/medianOf(runs, seconds),
+				medianOf(runs, memory), medianOf(results[0], memory)/medianOf(runs, memory),
+				medianOf(runs, func(r routerTableResult) float64 { return r.loadedMB }),
+				medianOf(runs, func(r routerTableResult) float64 { return r.quietRate }),
+				medianOf(runs, func(r routerTableResult) float64 { return r.refreshRate }),
+				medianOf(runs, func(r routerTableResult) float64 { return 100 * (r.refreshRate/r.quietRate - 1) }))
 		}
 	})
 }
@@ -87,7 +87,7 @@ func (lab *routerLab) fillTable(name string, messages [][]byte) (result routerTa
 			lab.t.Fatalf("%s lost the last route", name)
 		}
 	}
-	result.seconds, result.takenMB = time.Since(began).Seconds(), p.peakMB(lab.t)
+	result.seconds, result.takenMB = time.Since(began).Seconds(), peakMB(p.pid)
 
 	// The same proxy on a NATS of its own has two routes. Seconds are taken in turns, since the machine's speed drifts.
 	apart := *lab
@@ -103,7 +103,7 @@ func (lab *routerLab) fillTable(name string, messages [][]byte) (result routerTa
 		result.refreshRate += lab.measure(p, routerSmall, 1).rate / float64(*routerSeconds)
 		stop()
 	}
-	result.loadedMB = p.peakMB(lab.t)
+	result.loadedMB = peakMB(p.pid)
 	return result
 }
 

@@ -83,33 +83,21 @@ func routerCompare(t *testing.T, load routerLoad) {
 	for i, p := range proxies {
 		runs, p99 := results[i], "-"
 		if !load.http2 {
-			p99 = fmt.Sprintf("%.1f", routerMedian(runs, func(r routerResult) float64 { return r.p99 })/1000)
+			p99 = fmt.Sprintf("%.1f", medianOf(runs, func(r routerResult) float64 { return r.p99 })/1000)
 		}
-		rates := routerSorted(runs, rate)
+		rates := figuresOf(runs, rate)
 		fmt.Fprintf(table, "%s\t%.0f\t%.0f-%.0f\t%.2fx\t%s\t%.1f\t%.1f\t%.2fx\t%.0f\t\n", p.name,
-			routerMedian(runs, rate), rates[0], rates[len(rates)-1], routerMedian(results[0], rate)/routerMedian(runs, rate), p99,
-			routerMedian(runs, cpu), routerMedian(runs, func(r routerResult) float64 { return r.user }),
-			routerMedian(results[0], cpu)/routerMedian(runs, cpu), p.peakMB(t))
+			medianOf(runs, rate), slices.Min(rates), slices.Max(rates), medianOf(results[0], rate)/medianOf(runs, rate), p99,
+			medianOf(runs, cpu), medianOf(runs, func(r routerResult) float64 { return r.user }),
+			medianOf(results[0], cpu)/medianOf(runs, cpu), peakMB(p.pid))
 	}
-}
-
-func routerSorted[T any](runs []T, figure func(T) float64) (figures []float64) {
-	for _, run := range runs {
-		figures = append(figures, figure(run))
-	}
-	slices.Sort(figures)
-	return figures
-}
-
-func routerMedian[T any](runs []T, figure func(T) float64) float64 {
-	return routerSorted(runs, figure)[len(runs)/2]
 }
 
 func (lab *routerLab) measure(p *routerProxy, load routerLoad, seconds int) routerResult {
 	args := lab.loadCommand(p, load, seconds)
-	userBefore, systemBefore := p.cpu(lab.t)
+	userBefore, systemBefore := cpuTime(lab.t, p.pid)
 	output := lab.run(args...)
-	user, system := p.cpu(lab.t)
+	user, system := cpuTime(lab.t, p.pid)
 
 	var requests, failures, micros, p99 float64
 	var err error

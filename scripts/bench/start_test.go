@@ -90,21 +90,14 @@ type startPattern struct {
 	atOnce bool
 }
 
-// startTimes are sorted.
-type startTimes []time.Duration
-
-func (s startTimes) ms(quantile float64) float64 {
-	return float64(s[int(quantile*float64(len(s)-1)+0.5)]) / float64(time.Millisecond)
-}
-
 // timeStarts gives the middle one of three bursts, since a burst is over in a moment.
-func timeStarts(t *testing.T, s starter, pattern startPattern) startTimes {
-	runs := make([]startTimes, 1)
+func timeStarts(t *testing.T, s starter, pattern startPattern) durations {
+	runs := make([]durations, 1)
 	if pattern.atOnce {
-		runs = make([]startTimes, 3)
+		runs = make([]durations, 3)
 	}
 	for run := range runs {
-		times := make(startTimes, pattern.count)
+		times := make(durations, pattern.count)
 		one := func(i int, began time.Time, poll time.Duration) {
 			if err := s.start(poll); err != nil {
 				t.Error(err)
@@ -126,10 +119,9 @@ func timeStarts(t *testing.T, s starter, pattern startPattern) startTimes {
 		if t.Failed() {
 			t.FailNow()
 		}
-		slices.Sort(times)
 		runs[run] = times
 	}
-	slices.SortFunc(runs, func(a, b startTimes) int { return int(a[len(a)/2] - b[len(b)/2]) })
+	slices.SortFunc(runs, func(a, b durations) int { return int(median(a) - median(b)) })
 	return runs[len(runs)/2]
 }
 
@@ -151,9 +143,9 @@ func TestStart(t *testing.T) {
 			{name: "back to back", count: 40},
 			burstOf50,
 		}
-		results := map[string]map[startPattern]startTimes{}
+		results := map[string]map[startPattern]durations{}
 		measure := func(name string, s starter, patterns ...startPattern) {
-			results[name] = map[startPattern]startTimes{}
+			results[name] = map[startPattern]durations{}
 			for _, pattern := range patterns {
 				results[name][pattern] = timeStarts(t, s, pattern)
 			}
