@@ -1,4 +1,4 @@
-// Command dea is the platform's servers and its client. This package is flags, signals and wiring.
+// Command dea is the platform's client and, on Linux, its servers.
 package main
 
 import (
@@ -10,7 +10,9 @@ import (
 	"dea/internal/cli"
 )
 
-func main() {
+func main() { os.Exit(cli.Execute(rootCommand())) }
+
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "dea",
 		Short: "Push an app's source, and it runs in a container behind a router",
@@ -18,21 +20,9 @@ func main() {
 	root.AddGroup(
 		&cobra.Group{ID: cli.GroupApps, Title: "Apps:"},
 		&cobra.Group{ID: cli.GroupOperator, Title: "Operating:"},
-		&cobra.Group{ID: cli.GroupServer, Title: "Servers:"},
 	)
-
-	// Server commands.
-	root.AddCommand(upCommand())
-	root.AddCommand(agentCommand())
-	root.AddCommand(routerCommand())
-	root.AddCommand(controllerCommand())
-	root.AddCommand(registryCommand())
-
-	// Operators' commands.
-	root.AddCommand(stackCommand())
-
-	// Client commands.
+	addServerCommands(root)
 	root.AddCommand(client.Commands()...)
-
-	os.Exit(cli.Execute(root))
+	addVersion(root)
+	return root
 }
