@@ -87,7 +87,7 @@ func (l *leader) stateOf(a *app) state {
 	return a.state
 }
 
-func (l *leader) findOrCreateApp(name string) (*app, error) {
+func (l *leader) findOrCreateApp(who *caller, name string) (*app, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if a, err := l.findApp(name); err == nil {
@@ -98,7 +98,7 @@ func (l *leader) findOrCreateApp(name string) (*app, error) {
 		return nil, err
 	}
 	a := l.admit(record)
-	l.record(a, "created", "the app was created")
+	l.recordBy(who, a, "created", "the app was created")
 	return a, nil
 }
 

@@ -199,9 +199,19 @@ func (l *leader) checkDiscovery(r *release) error {
 	return nil
 }
 
-func (l *leader) serveEgress(http.ResponseWriter, *http.Request) ([]api.Egress, error) {
+// checkRegistryUse keeps a limited token from reading every app's addresses in the registry, or taking another's name there.
+func (c *caller) checkRegistryUse(before, after *release) error {
+	for _, name := range []string{registryVariable, registryNameVariable} {
+		if value, set := after.Env[name]; set && value != before.Env[name] {
+			return c.checkOperator("set " + name)
+		}
+	}
+	return nil
+}
+
+func (l *leader) serveEgress(_ http.ResponseWriter, r *http.Request) ([]api.Egress, error) {
 	all := []api.Egress{}
-	for _, a := range l.allApps() {
+	for _, a := range l.appsOf(callerOf(r)) {
 		for _, callee := range l.callees(a) {
 			all = append(all, api.Egress{From: a.name, App: callee.name})
 		}
@@ -211,7 +221,7 @@ func (l *leader) serveEgress(http.ResponseWriter, *http.Request) ([]api.Egress, 
 
 // changeEgress allows on a PUT and takes back on a DELETE. It answers once the nodes that can be reached have done so.
 func (l *leader) changeEgress(from *app, r *http.Request) (api.Egress, error) {
-	to, err := l.findApp(r.PathValue("to"))
+	to, err := l.findAppFor(callerOf(r), r.PathValue("to"))
 	if err == nil {
 		err = l.awaitAddresses(r.Context())
 	}
@@ -231,9 +241,9 @@ func (l *leader) changeEgress(from *app, r *http.Request) (api.Egress, error) {
 		return api.Egress{}, err
 	}
 	if r.Method == http.MethodPut {
-		l.record(from, "egress", "it may call %s", to.name)
+		l.recordBy(callerOf(r), from, "egress", "it may call %s", to.name)
 	} else {
-		l.record(from, "egress", "it may no longer call %s", to.name)
+		l.recordBy(callerOf(r), from, "egress", "it may no longer call %s", to.name)
 	}
 	l.sendPeers(from)
 	// An agent takes its messages in order, so an answer to this one follows the change.

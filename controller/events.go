@@ -12,9 +12,19 @@ import (
 
 const keptEvents = 100
 
-// record notes an event. It is stored a moment later, off the path of whatever caused it.
+// record notes what the platform did or saw by itself.
 func (l *leader) record(a *app, kind, format string, args ...any) {
-	event := api.Event{Time: time.Now().UTC(), Type: kind, Message: fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...))}
+	l.recordBy(&caller{}, a, kind, format, args...)
+}
+
+// record hides the leader's, so that whatever an operation does bears its caller's name.
+func (op *operation) record(a *app, kind, format string, args ...any) {
+	op.recordBy(op.caller, a, kind, format, args...)
+}
+
+// recordBy notes an event. It is stored a moment later, off the path of whatever caused it.
+func (l *leader) recordBy(who *caller, a *app, kind, format string, args ...any) {
+	event := api.Event{Time: time.Now().UTC(), Type: kind, Actor: who.name, Message: fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...))}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a.events = append(slices.Clone(a.events[max(0, len(a.events)-keptEvents+1):]), event)

@@ -9,8 +9,9 @@ import (
 // rollout helps nobody.
 type operation struct {
 	*leader
-	app *app
-	out *stream
+	app    *app
+	caller *caller
+	out    *stream
 	// ctx ends when the app is stopped or deleted, or a newer push supersedes this one.
 	ctx context.Context
 	// firm is ctx but for the newer push, which must not cut a migration short.
@@ -23,8 +24,8 @@ type operation struct {
 var errSuperseded = refusef(http.StatusConflict, "a newer push of the same app took over")
 
 // begin must be followed by end. A push supersedes those that began before it.
-func (l *leader) begin(a *app, out *stream, isPush bool) *operation {
-	op := &operation{leader: l, app: a, out: out, isPush: isPush}
+func (l *leader) begin(who *caller, a *app, out *stream, isPush bool) *operation {
+	op := &operation{leader: l, app: a, caller: who, out: out, isPush: isPush}
 	op.firm, op.abort = context.WithCancelCause(l.ctx)
 	op.ctx, op.supersede = context.WithCancelCause(op.firm)
 	l.mu.Lock()

@@ -28,6 +28,7 @@ type push struct {
 	buildpacks []buildpack // nil keeps the app's
 	routes     []string
 	pins       *pins
+	caller     *caller
 }
 
 func (l *leader) missing(w http.ResponseWriter, r *http.Request) (api.Hashes, error) {
@@ -59,13 +60,13 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 	ctx := l.ctx
 	a, err := l.findApp(name)
 	if err == nil {
-		upload := l.begin(a, nil, false)
+		upload := l.begin(callerOf(r), a, nil, false)
 		defer upload.end()
 		ctx = upload.ctx
 	}
 	p, err := l.receive(ctx, name, w, r, held)
 	if err = cmp.Or(context.Cause(ctx), err); err == nil && a == nil {
-		a, err = l.findOrCreateApp(name)
+		a, err = l.findOrCreateApp(callerOf(r), name)
 	}
 	if err != nil {
 		return err
@@ -74,7 +75,7 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 	if err := l.update(a, func(s *state) error { s.record.Source = p.index.Stored; return nil }); err != nil {
 		return err
 	}
-	l.operate(w, a, true, func(op *operation) error { return op.push(r.Context(), p) })
+	l.operate(w, r, a, true, func(op *operation) error { return op.push(r.Context(), p) })
 	return nil
 }
 
@@ -86,7 +87,7 @@ func (l *leader) receive(ctx context.Context, name string, w http.ResponseWriter
 	if err != nil {
 		return nil, invalidf("the push's first line is refused: %.200s", err)
 	}
-	p := &push{Push: header.Push, pins: held}
+	p := &push{Push: header.Push, pins: held, caller: callerOf(r)}
 	if err := source.Validate(p.Push); err != nil {
 		return nil, err
 	}
@@ -131,7 +132,7 @@ func (l *leader) vet(name string, now state, p *push) error {
 	}
 	now.record = now.record.clone()
 	now.record.Name = name
-	if err := l.check(draft); err != nil {
+	if err := cmp.Or(l.check(draft), p.caller.checkRegistryUse(now.base(), draft)); err != nil {
 		return err
 	}
 	// Unless it is given a command, only the build can tell whether there is a web process to want the default route.

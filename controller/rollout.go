@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ type deployment struct {
 
 // deploy makes a release the app's. If that fails, the one that served goes on serving. The caller has the app's turn.
 func (op *operation) deploy(d deployment) error {
-	err := op.check(d.release)
+	err := cmp.Or(op.check(d.release), op.caller.checkRegistryUse(op.stateOf(op.app).base(), d.release))
 	if err == nil && d.release.Number == 0 {
 		d.release, err = op.save(op.app, *d.release)
 	}

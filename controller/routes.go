@@ -89,9 +89,12 @@ func errTaken(found api.Route) error {
 }
 
 // claim adds a route to a record. It holds only if the caller holds l.writing until the record is stored.
-func (l *leader) claim(record *appRecord, route string) error {
+func (l *leader) claim(who *caller, record *appRecord, route string) error {
 	if slices.Contains(record.Routes, route) {
 		return nil
+	}
+	if !who.isOperator() && l.overlapsOthers(who, route) {
+		return refusef(http.StatusConflict, "the route %s shares a host with one that the token %s is not for; choose another, or ask an operator", route, who.name)
 	}
 	if found, _, taken := l.lookUpRoute(route); taken && found.App != record.Name {
 		return errTaken(found)
@@ -103,13 +106,34 @@ func (l *leader) claim(record *appRecord, route string) error {
 	return nil
 }
 
+// overlapsOthers says whether a route could take requests that now go to somebody else: by a longer path, say, or a
+// name beneath their wildcard.
+func (l *leader) overlapsOthers(who *caller, route string) bool {
+	overlaps := func(other string) bool { return hostCovers(route, other) || hostCovers(other, route) }
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other, owner := range l.routeOwners {
+		if !who.has(owner.name) && overlaps(other) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Keys(l.outside)), overlaps)
+}
+
+func hostCovers(route, other string) bool {
+	host, _, _ := strings.Cut(route, "/")
+	otherHost, _, _ := strings.Cut(other, "/")
+	suffix, wildcard := strings.CutPrefix(host, "*")
+	return host == otherHost || wildcard && strings.HasSuffix(otherHost, suffix)
+}
+
 // claimPushed adds a push's routes, or else the default one.
 func (l *leader) claimPushed(record *appRecord, p *push, hasWeb bool) error {
 	if p.NoRoute {
 		return nil
 	}
 	for _, route := range p.routes {
-		if err := l.claim(record, route); err != nil {
+		if err := l.claim(p.caller, record, route); err != nil {
 			return err
 		}
 	}
@@ -122,7 +146,7 @@ func (l *leader) claimPushed(record *appRecord, p *push, hasWeb bool) error {
 	}
 	route, err := l.parseRoute(label + "." + l.cfg.Domain)
 	if err == nil {
-		err = l.claim(record, route)
+		err = l.claim(p.caller, record, route)
 	}
 	if err != nil {
 		return refusef(http.StatusConflict, "%s cannot have its default route: %s (under routes in manifest.yml), or name the app otherwise", record.Name, err)
@@ -130,25 +154,21 @@ func (l *leader) claimPushed(record *appRecord, p *push, hasWeb bool) error {
 	return nil
 }
 
-func (l *leader) routes(http.ResponseWriter, *http.Request) ([]api.Route, error) {
+func (l *leader) routes(_ http.ResponseWriter, r *http.Request) ([]api.Route, error) {
 	l.mu.Lock()
 	names := slices.AppendSeq(slices.Collect(maps.Keys(l.routeOwners)), maps.Keys(l.outside))
 	l.mu.Unlock()
 	slices.Sort(names)
 	routes := []api.Route{}
 	for _, name := range names {
-		if found, _, taken := l.lookUpRoute(name); taken {
+		if found, _, taken := l.lookUpRoute(name); taken && callerOf(r).has(found.App) {
 			routes = append(routes, found)
 		}
 	}
 	return routes, nil
 }
 
-func (l *leader) addRoute(w http.ResponseWriter, r *http.Request) (api.Route, error) {
-	asked, err := decode[api.Route](w, r, maxBodyBytes)
-	if err != nil {
-		return asked, err
-	}
+func (l *leader) addRoute(r *http.Request, asked api.Route) (api.Route, error) {
 	route, err := l.parseRoute(asked.Route)
 	switch {
 	case err != nil:
@@ -157,7 +177,9 @@ func (l *leader) addRoute(w http.ResponseWriter, r *http.Request) (api.Route, er
 	case asked.App != "":
 		err = l.addAppRoute(r, route, asked.App)
 	default:
-		err = l.addOutsideRoute(route, asked.Address)
+		if err = callerOf(r).checkOperator("add a route to an address"); err == nil {
+			err = l.addOutsideRoute(route, asked.Address)
+		}
 	}
 	if err != nil {
 		return asked, err
@@ -168,14 +190,14 @@ func (l *leader) addRoute(w http.ResponseWriter, r *http.Request) (api.Route, er
 }
 
 func (l *leader) addAppRoute(r *http.Request, route, name string) error {
-	a, err := l.findApp(name)
+	a, err := l.findAppFor(callerOf(r), name)
 	if err != nil {
 		return err
 	}
-	if err := l.update(a, func(s *state) error { return l.claim(&s.record, route) }); err != nil {
+	if err := l.update(a, func(s *state) error { return l.claim(callerOf(r), &s.record, route) }); err != nil {
 		return err
 	}
-	l.record(a, "route", "the route %s was added", route)
+	l.recordBy(callerOf(r), a, "route", "the route %s was added", route)
 	l.awaitUpdate(r.Context(), a)
 	return nil
 }
@@ -227,14 +249,14 @@ func (l *leader) removeRoute(_ http.ResponseWriter, r *http.Request) (api.Route,
 	}
 	found, owner, taken := l.lookUpRoute(route)
 	switch {
-	case !taken:
-		return found, refusef(http.StatusNotFound, "there is no route %s; dea routes lists them", route)
+	case !taken || !callerOf(r).has(found.App):
+		return api.Route{}, refusef(http.StatusNotFound, "there is no route %s; dea routes lists them", route)
 	case owner == nil:
 		err = l.removeOutsideRoute(route)
 	default:
 		err = l.update(owner, func(s *state) error { s.record.Routes = without(s.record.Routes, []string{route}); return nil })
 		if err == nil {
-			l.record(owner, "route", "the route %s was removed", route)
+			l.recordBy(callerOf(r), owner, "route", "the route %s was removed", route)
 			l.awaitUpdate(r.Context(), owner)
 		}
 	}

@@ -2,14 +2,11 @@ package controller
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 
 	"dea/controller/source"
 	"dea/controller/store"
@@ -18,70 +15,62 @@ import (
 
 const maxBodyBytes = 2 << 20
 
-// endpoint serves a request on the leader. An error that it returns is the whole answer.
-type endpoint func(l *leader, w http.ResponseWriter, r *http.Request) error
+// apiEndpoints is the whole API.
+func apiEndpoints() []endpoint {
+	return []endpoint{
+		{"GET /v1/apps", anyToken, answer((*leader).serveApps), "List the apps"},
+		{"GET /v1/apps/{app}", ownApp, aboutApp((*leader).serveApp).query("usage", "true adds what each running instance uses"), "Describe an app"},
+		{"DELETE /v1/apps/{app}", ownApp, aboutApp((*leader).serveDelete), "Delete an app"},
+		{"GET /v1/apps/{app}/watch", ownApp, lines[api.Progress]((*leader).serveWatch), "Describe an app now and at each change"},
+		{"POST /v1/apps/{app}/missing", ownApp, answer((*leader).missing).taking(jsonType, api.Hashes{}), "Say which contents a push must upload"},
+		{"POST /v1/apps/{app}/push", ownApp, lines[api.Progress]((*leader).servePush).taking("application/octet-stream", nil), "Upload, build and roll out an app"},
+
+		{"POST /v1/apps/{app}/start", ownApp, change((*operation).start), "Start an app"},
+		{"POST /v1/apps/{app}/stop", ownApp, change((*operation).stop), "Stop an app"},
+		{"POST /v1/apps/{app}/restart", ownApp, change((*operation).restart), "Replace every instance"},
+		{"POST /v1/apps/{app}/scale", ownApp, change((*operation).scale), "Change a process type's count or size"},
+		{"POST /v1/apps/{app}/rollback", ownApp, change((*operation).rollback), "Roll out a copy of an earlier release"},
+		{"PATCH /v1/apps/{app}/env", ownApp, change((*operation).changeEnv), "Set and unset variables"},
+
+		{"GET /v1/apps/{app}/env", ownApp, aboutApp((*leader).serveEnv), "List an app's variables"},
+		{"GET /v1/apps/{app}/releases", ownApp, aboutApp((*leader).serveReleases), "List the releases that are kept"},
+		{"GET /v1/apps/{app}/events", ownApp, aboutApp((*leader).serveEvents), "List an app's recent events"},
+		{"DELETE /v1/apps/{app}/cache", ownApp, aboutApp((*leader).clearCache), "Empty an app's build cache"},
+		{"GET /v1/apps/{app}/instances/{instance}/url", ownApp, aboutApp((*leader).serveFileURL).query("path", "from /home/vcap"), "Sign the URL of an instance's file or folder"},
+
+		{"GET /v1/egress", anyToken, answer((*leader).serveEgress), "List who may call whom"},
+		{"PUT /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Let an app call another"},
+		{"DELETE /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Stop an app from calling another"},
+
+		{"GET /v1/nodes", operatorOnly, answer((*leader).serveNodes), "List the nodes"},
+
+		{"GET /v1/routes", anyToken, answer((*leader).routes), "List the routes"},
+		{"POST /v1/routes", anyToken, accept((*leader).addRoute), "Give a route to an app or an address"},
+		{"DELETE /v1/routes", anyToken, answer((*leader).removeRoute).query("route", "host[/path]"), "Remove a route"},
+	}
+}
 
 func (c *Controller) handler() http.Handler {
 	mux := http.NewServeMux()
-	for pattern, serve := range map[string]endpoint{
-		"GET /v1/apps":                answer((*leader).serveApps),
-		"GET /v1/apps/{app}":          aboutApp((*leader).serveApp),
-		"DELETE /v1/apps/{app}":       aboutApp((*leader).serveDelete),
-		"GET /v1/apps/{app}/watch":    (*leader).serveWatch,
-		"POST /v1/apps/{app}/missing": answer((*leader).missing),
-		"POST /v1/apps/{app}/push":    (*leader).servePush,
-
-		"POST /v1/apps/{app}/start":    change((*operation).start),
-		"POST /v1/apps/{app}/stop":     change((*operation).stop),
-		"POST /v1/apps/{app}/restart":  change((*operation).restart),
-		"POST /v1/apps/{app}/scale":    change((*operation).scale),
-		"POST /v1/apps/{app}/rollback": change((*operation).rollback),
-		"PATCH /v1/apps/{app}/env":     change((*operation).changeEnv),
-
-		"GET /v1/apps/{app}/env":                      aboutApp((*leader).serveEnv),
-		"GET /v1/apps/{app}/releases":                 aboutApp((*leader).serveReleases),
-		"GET /v1/apps/{app}/events":                   aboutApp((*leader).serveEvents),
-		"DELETE /v1/apps/{app}/cache":                 aboutApp((*leader).clearCache),
-		"GET /v1/apps/{app}/instances/{instance}/url": aboutApp((*leader).serveFileURL),
-
-		"GET /v1/egress":                    answer((*leader).serveEgress),
-		"PUT /v1/apps/{app}/egress/{to}":    aboutApp((*leader).changeEgress),
-		"DELETE /v1/apps/{app}/egress/{to}": aboutApp((*leader).changeEgress),
-
-		"GET /v1/nodes":     answer((*leader).serveNodes),
-		"GET /v1/routes":    answer((*leader).routes),
-		"POST /v1/routes":   answer((*leader).addRoute),
-		"DELETE /v1/routes": answer((*leader).removeRoute),
-		"/":                 unknownEndpoint,
-	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if !c.authorized(r) {
-				w.Header().Set("WWW-Authenticate", "Bearer")
-				writeError(w, &api.Error{Status: http.StatusUnauthorized, Message: "the platform does not accept this token; use the client.json that dea up wrote in its data folder"})
-				return
-			}
-			c.serve(w, r, serve)
-		})
+	handle := func(pattern string, serve serveFunc) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { c.serve(w, r, serve) })
 	}
-	for pattern, serve := range map[string]endpoint{
+	for _, e := range apiEndpoints() {
+		handle(e.pattern, guarded(e.scope, e.action.serve))
+	}
+	handle("/", guarded(anyToken, unknownEndpoint))
+	for pattern, serve := range map[string]serveFunc{
 		"GET /blobs/stored/{id}/{size}":     (*leader).serveBlob,
 		"GET /blobs/builds/{task}/package":  (*leader).servePackage,
 		"POST /blobs/builds/{task}/droplet": (*leader).receiveDroplet,
 		"POST /blobs/caches/{id}/{stack}":   (*leader).receiveCache,
 	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { c.serve(w, r, signed(serve)) })
+		handle(pattern, signed(serve))
 	}
 	return mux
 }
 
-func (c *Controller) authorized(r *http.Request) bool {
-	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	// Digests are compared so that the time tells nothing of the length either.
-	given, want := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(c.cfg.Token))
-	return subtle.ConstantTimeCompare(given[:], want[:]) == 1 && isBearer
-}
-
-func (c *Controller) serve(w http.ResponseWriter, r *http.Request, serve endpoint) {
+func (c *Controller) serve(w http.ResponseWriter, r *http.Request, serve serveFunc) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	l := c.leading.Load()
@@ -92,7 +81,7 @@ func (c *Controller) serve(w http.ResponseWriter, r *http.Request, serve endpoin
 	}
 }
 
-func signed(serve endpoint) endpoint {
+func signed(serve serveFunc) serveFunc {
 	return func(l *leader, w http.ResponseWriter, r *http.Request) error {
 		if err := l.verify(r); err != nil {
 			return err
@@ -101,45 +90,10 @@ func signed(serve endpoint) endpoint {
 	}
 }
 
-func answer[T any](get func(*leader, http.ResponseWriter, *http.Request) (T, error)) endpoint {
-	return func(l *leader, w http.ResponseWriter, r *http.Request) error {
-		value, err := get(l, w, r)
-		if err == nil {
-			writeJSON(w, http.StatusOK, value)
-		}
-		return err
-	}
-}
-
-func aboutApp[T any](get func(*leader, *app, *http.Request) (T, error)) endpoint {
-	return answer(func(l *leader, _ http.ResponseWriter, r *http.Request) (value T, err error) {
-		a, err := l.findApp(r.PathValue("app"))
-		if err != nil {
-			return value, err
-		}
-		return get(l, a, r)
-	})
-}
-
-// change serves an operation, whose answer is a stream.
-func change[T any](do func(*operation, T) error) endpoint {
-	return func(l *leader, w http.ResponseWriter, r *http.Request) error {
-		request, err := decode[T](w, r, maxBodyBytes)
-		if err != nil {
-			return err
-		}
-		a, err := l.findApp(r.PathValue("app"))
-		if err == nil {
-			l.operate(w, a, false, func(op *operation) error { return do(op, request) })
-		}
-		return err
-	}
-}
-
-func (l *leader) operate(w http.ResponseWriter, a *app, isPush bool, do func(*operation) error) {
-	out := newStream(w)
+func (l *leader) operate(w http.ResponseWriter, r *http.Request, a *app, isPush bool, do func(*operation) error) {
+	out := newStream(w, r)
 	defer out.close()
-	op := l.begin(a, out, isPush)
+	op := l.begin(callerOf(r), a, out, isPush)
 	defer op.end()
 	if err := do(op); err != nil {
 		out.send(api.Progress{Error: l.explain(err)})
@@ -148,8 +102,8 @@ func (l *leader) operate(w http.ResponseWriter, a *app, isPush bool, do func(*op
 	}
 }
 
-func (l *leader) serveDelete(a *app, _ *http.Request) (struct{}, error) {
-	op := l.begin(a, nil, false)
+func (l *leader) serveDelete(a *app, r *http.Request) (struct{}, error) {
+	op := l.begin(callerOf(r), a, nil, false)
 	defer op.end()
 	return struct{}{}, op.delete()
 }
@@ -227,7 +181,7 @@ func (l *leader) explain(err error) *api.Error {
 func writeError(w http.ResponseWriter, err *api.Error) { writeJSON(w, err.Status, err) }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Type", jsonType)
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(value) // the client has left
 }

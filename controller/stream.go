@@ -22,20 +22,24 @@ const (
 )
 
 // stream is an answer made of api.Progress lines. It is safe for concurrent use. A nil stream, and one whose client
-// has left, drops what it is sent.
+// has left or lost their token, drops what it is sent.
 type stream struct {
-	mu    sync.Mutex
-	to    patientWriter
-	idle  *time.Timer
-	ended bool
+	mu      sync.Mutex
+	to      patientWriter
+	idle    *time.Timer
+	ended   bool
+	unwatch func() bool
 }
 
-func newStream(w http.ResponseWriter) *stream {
-	w.Header().Set("Content-Type", "application/x-ndjson")
+func newStream(w http.ResponseWriter, r *http.Request) *stream {
+	w.Header().Set("Content-Type", linesType)
 	s := &stream{to: patientWriter{w: w}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = time.AfterFunc(keepAlive, func() { s.send(api.Progress{}) })
+	s.unwatch = context.AfterFunc(callerOf(r).revoked, func() {
+		s.send(api.Progress{Error: &api.Error{Status: errRevoked.status, Message: errRevoked.message}})
+	})
 	return s
 }
 
@@ -47,7 +51,7 @@ func (s *stream) send(progress api.Progress) {
 	defer s.mu.Unlock()
 	if !s.ended {
 		s.idle.Reset(keepAlive)
-		s.ended = json.NewEncoder(&s.to).Encode(progress) != nil
+		s.ended = json.NewEncoder(&s.to).Encode(progress) != nil || progress.Error != nil
 	}
 }
 
@@ -62,6 +66,7 @@ func (s *stream) close() {
 	defer s.mu.Unlock()
 	s.ended = true
 	s.idle.Stop()
+	s.unwatch()
 }
 
 // patientWriter sends each write at once, and fails if the reader stalls.

@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"reflect"
@@ -70,9 +72,9 @@ func withoutCredentials(name string) string {
 	return name
 }
 
-func (l *leader) serveApps(http.ResponseWriter, *http.Request) ([]api.App, error) {
+func (l *leader) serveApps(_ http.ResponseWriter, r *http.Request) ([]api.App, error) {
 	views := []api.App{}
-	for _, a := range l.allApps() {
+	for _, a := range l.appsOf(callerOf(r)) {
 		if now := l.stateOf(a); !now.deleted {
 			views = append(views, l.describe(now, l.scheduler.Report(a.id)))
 		}
@@ -105,7 +107,7 @@ func (l *leader) serveWatch(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	out := newStream(w)
+	out := newStream(w, r)
 	defer out.close()
 	for last := (api.App{}); ; {
 		l.mu.Lock()
@@ -124,6 +126,9 @@ func (l *leader) serveWatch(w http.ResponseWriter, r *http.Request) error {
 		case <-changed:
 		case <-report.Changed:
 		case <-r.Context().Done():
+			if errors.Is(context.Cause(r.Context()), errRevoked) {
+				out.send(api.Progress{Error: l.explain(errRevoked)})
+			}
 			return nil
 		case <-l.ctx.Done():
 			out.send(api.Progress{Error: l.explain(l.ctx.Err())})

@@ -104,6 +104,7 @@ type Release struct {
 type Event struct {
 	Time    time.Time `json:"time"`
 	Type    string    `json:"type"`
+	Actor   string    `json:"actor,omitempty"` // the name of the token that asked for it; empty for the platform itself
 	Message string    `json:"message"`
 }
 
