@@ -89,6 +89,11 @@ func lines[T any](serve serveFunc) action {
 	return action{serve: serve, response: body{linesType, reflect.TypeFor[T]()}}
 }
 
+// streamed is for a handler that writes a T as it goes.
+func streamed[T any](serve serveFunc) action {
+	return action{serve: serve, response: body{jsonType, reflect.TypeFor[T]()}}
+}
+
 // raw is for a handler that answers with something other than JSON.
 func raw(mediaType string, serve serveFunc) action {
 	return action{serve: serve, response: body{mediaType: mediaType}}

@@ -81,7 +81,9 @@ func (p *platform) startController() {
 }
 
 // tree is the inverse of downloadTree.
-func tree(contents map[string]string) []api.File {
+func tree(contents map[string]string) api.Listing { return api.List(filesOf(contents)...) }
+
+func filesOf(contents map[string]string) []api.File {
 	var files []api.File
 	for name, content := range contents {
 		file := api.File{Path: api.Name(name), Mode: 0o644}

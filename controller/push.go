@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -16,37 +15,29 @@ import (
 )
 
 const (
-	maxListingBytes = 512 * api.MaxPackageFiles
-	maxHashesBytes  = 80 * api.MaxPackageFiles
-	maxBuildpacks   = 32
+	maxHashesBytes = 80 * api.MaxPackageFiles
+	maxBuildpacks  = 32
 )
 
 // push is an upload that has arrived whole.
 type push struct {
-	api.Push
-	index      *source.Index
+	*source.Upload
+	stored     source.Stored
 	buildpacks []buildpack // nil keeps the app's
 	routes     []string
 	pins       *pins
 	caller     *caller
 }
 
-func (l *leader) missing(w http.ResponseWriter, r *http.Request) (api.Hashes, error) {
+func (l *leader) missing(w http.ResponseWriter, r *http.Request) error {
 	name := r.PathValue("app")
 	if err := checkName(name); err != nil {
-		return api.Hashes{}, err
-	}
-	asked, err := decode[api.Hashes](w, r, maxHashesBytes)
-	if err != nil {
-		return asked, err
+		return err
 	}
 	held := l.newPins()
 	defer held.release()
-	index, err := source.Load(l.term.Store, held.stateOf(name).record.Source)
-	if err != nil {
-		return asked, err
-	}
-	return api.Hashes{Hashes: slices.DeleteFunc(append([]api.Hash{}, asked.Hashes...), index.Has)}, nil
+	w.Header().Set("Content-Type", "application/json")
+	return source.Missing(l.term.Store, held.stateOf(name).record.Source, http.MaxBytesReader(w, r.Body, maxHashesBytes), w)
 }
 
 func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
@@ -64,7 +55,11 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 		defer upload.end()
 		ctx = upload.ctx
 	}
-	p, err := l.receive(ctx, name, w, r, held)
+	p := &push{pins: held, caller: callerOf(r)}
+	err = l.receive(ctx, name, w, r, p)
+	if p.Upload != nil {
+		defer p.Close()
+	}
 	if err = cmp.Or(context.Cause(ctx), err); err == nil && a == nil {
 		a, err = l.findOrCreateApp(callerOf(r), name)
 	}
@@ -72,7 +67,7 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	// Stored now, so that the push after a failed build does not upload everything again.
-	if err := l.update(a, func(s *state) error { s.record.Source = p.index.Stored; return nil }); err != nil {
+	if err := l.update(a, func(s *state) error { s.record.Source = p.stored; return nil }); err != nil {
 		return err
 	}
 	l.operate(w, r, a, true, func(op *operation) error { return op.push(r.Context(), p) })
@@ -80,33 +75,20 @@ func (l *leader) servePush(w http.ResponseWriter, r *http.Request) error {
 }
 
 // receive refuses all that it can before it reads any content.
-func (l *leader) receive(ctx context.Context, name string, w http.ResponseWriter, r *http.Request, held *pins) (*push, error) {
+func (l *leader) receive(ctx context.Context, name string, w http.ResponseWriter, r *http.Request, p *push) (err error) {
 	body, done := watchedBody(ctx, w, r)
 	defer done()
-	header, contents, err := api.ReadPushHeader(body, maxListingBytes)
-	if err != nil {
-		return nil, invalidf("the push's first line is refused: %.200s", err)
+	if p.Upload, err = source.Begin(l.term.Store, body); err != nil {
+		return err
 	}
-	p := &push{Push: header.Push, pins: held, caller: callerOf(r)}
-	if err := source.Validate(p.Push); err != nil {
-		return nil, err
-	}
-	now := held.stateOf(name)
+	now := p.pins.stateOf(name)
 	if err := l.vet(name, now, p); err != nil {
-		return nil, err
+		return err
 	}
-	old, err := source.Load(l.term.Store, now.record.Source)
-	if err != nil {
-		return nil, err
+	if p.stored, err = p.Receive(now.record.Source, p.pins.save); err != nil {
+		return err
 	}
-	if p.index, err = old.Receive(header, contents, held.save); err != nil {
-		return nil, err
-	}
-	// Only at the body's end does the server begin to watch for a client that leaves.
-	if _, err := contents.ReadByte(); !errors.Is(err, io.EOF) {
-		return nil, invalidf("the upload does not end where its listing says")
-	}
-	return p, p.storeBuildpacks()
+	return p.storeBuildpacks()
 }
 
 // vet tries the push's settings and routes on the app as it is now.
@@ -151,7 +133,7 @@ func (p *push) storeBuildpacks() error {
 				slices.ContainsFunc(p.buildpacks, func(other buildpack) bool { return other.Name == b.Name }) {
 				b.Name += "-local"
 			}
-			archive, err := p.pins.save(func(to io.Writer) error { return p.index.WritePackage(to, given.Files, time.Now()) })
+			archive, err := p.pins.save(func(to io.Writer) error { return p.WritePackage(to, i, time.Now()) })
 			if err != nil {
 				return err
 			}

@@ -57,7 +57,7 @@ func TestSettingsLastUntilTheyAreChanged(t *testing.T) {
 	local := map[string]string{"bin": "/", "bin/compile": "#!/bin/sh"}
 	first := withWeb(procfile("web: staged"), api.ProcessSettings{Command: new("chosen"), Instances: new(2), HealthCheck: new(protocol.HealthHTTP)})
 	first.Stack, first.Env = "other", map[string]string{"A": "1"}
-	first.Buildpacks = []api.Buildpack{{Name: "go", Files: tree(local)}, {Name: "go"}, {Name: "https://me:secret@git.test/bp#v1"}}
+	first.Buildpacks = []api.Buildpack{{Name: "go", Files: filesOf(local)}, {Name: "go"}, {Name: "https://me:secret@git.test/bp#v1"}}
 	p.push("shop", first)
 
 	second := procfile("web: staged")
@@ -217,13 +217,13 @@ func TestAStopOrADeleteEndsAPushThatIsStillUploading(t *testing.T) {
 		func() error { return errOf(p.Stop(ctx, "shop", nil)) },
 		func() error { return p.Delete(ctx, "shop") },
 	} {
-		push, proceed := procfile("web: new"), make(chan struct{})
-		open := push.Files[0].Open
-		push.Files[0].Open = func() (io.ReadCloser, error) {
+		file, proceed := filesOf(map[string]string{"Procfile": "web: new"})[0], make(chan struct{})
+		open := file.Open
+		file.Open = func() (io.ReadCloser, error) {
 			<-proceed
 			return open()
 		}
-		done := p.pushInBackground("shop", push)
+		done := p.pushInBackground("shop", api.Push{Files: api.List(file)})
 		eventuallyEqual(t, func() bool {
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -244,10 +244,11 @@ func TestAStopOrADeleteEndsAPushThatIsStillUploading(t *testing.T) {
 
 func TestABadPushIsRefusedAndMakesNothing(t *testing.T) {
 	p := newPlatform(t)
+	good := filesOf(map[string]string{"Procfile": "web: serve"})[0]
 	file := func(change func(*api.File)) api.Push {
-		push := procfile("web: serve")
-		change(&push.Files[0])
-		return push
+		changed := good
+		change(&changed)
+		return api.Push{Files: api.List(changed)}
 	}
 	// What is wrong with the settings is said even though most of this is never read.
 	large := tree(map[string]string{"large": strings.Repeat("x", 32<<20)})
@@ -262,7 +263,7 @@ func TestABadPushIsRefusedAndMakesNothing(t *testing.T) {
 		"no files":             {},
 		`"../x" is not`:        file(func(f *api.File) { f.Path = "../x" }),
 		`"/x" is not`:          file(func(f *api.File) { f.Path = "/x" }),
-		"listed twice":         {Files: append(procfile("a").Files, procfile("b").Files...)},
+		"listed twice":         {Files: api.List(good, good)},
 		"changed during":       file(func(f *api.File) { f.Hash[0]++ }),
 		"limit of 8 GB":        file(func(f *api.File) { f.Size, f.Open = 1<<62, endless }),
 		"limit of 128 KB":      settings(func(p *api.Push) { p.Env = map[string]string{"A": strings.Repeat("x", 128<<10)} }),

@@ -22,7 +22,7 @@ func apiEndpoints() []endpoint {
 		{"GET /v1/apps/{app}", ownApp, aboutApp((*leader).serveApp).query("usage", "true adds what each running instance uses"), "Describe an app"},
 		{"DELETE /v1/apps/{app}", ownApp, aboutApp((*leader).serveDelete), "Delete an app"},
 		{"GET /v1/apps/{app}/watch", ownApp, lines[api.Progress]((*leader).serveWatch), "Describe an app now and at each change"},
-		{"POST /v1/apps/{app}/missing", ownApp, answer((*leader).missing).taking(jsonType, api.Hashes{}), "Say which contents a push must upload"},
+		{"POST /v1/apps/{app}/missing", ownApp, streamed[api.Hashes]((*leader).missing).taking(jsonType, api.Hashes{}), "Say which contents a push must upload"},
 		{"POST /v1/apps/{app}/push", ownApp, lines[api.Progress]((*leader).servePush).taking("application/octet-stream", nil), "Upload, build and roll out an app"},
 
 		{"POST /v1/apps/{app}/start", ownApp, change((*operation).start), "Start an app"},

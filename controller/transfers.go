@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"dea/controller/scheduler"
+	"dea/controller/source"
 	"dea/controller/store"
 	"dea/internal/archive"
 	"dea/internal/protocol"
@@ -95,7 +96,7 @@ func (l *leader) servePackage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return l.download(w, func(to io.Writer) error { return b.push.index.WritePackage(to, b.push.Files, b.created) })
+	return l.download(w, func(to io.Writer) error { return b.push.WritePackage(to, source.App, b.created) })
 }
 
 // download cuts the connection if it fails half way, so that a part never looks whole.

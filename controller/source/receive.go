@@ -23,90 +23,79 @@ var ErrMissing = errors.New("another push replaced the app's files meanwhile; pu
 // Save stores as a new blob what write writes.
 type Save func(write func(io.Writer) error) (store.Blob, error)
 
-// Receive stores the contents that follow a valid header, and returns the index of exactly that push. What is still
+// Receive stores the contents that follow the first line, and returns the files of exactly this push. What is still
 // needed of packs that are mostly unused moves into the new pack, so that the packs hold at most twice the app.
-func (x *Index) Receive(header api.PushHeader, body io.Reader, save Save) (*Index, error) {
-	sent, old, err := x.divide(header)
+func (u *Upload) Receive(before Stored, save Save) (Stored, error) {
+	err := u.receive(before, save)
+	if err = cmp.Or(u.scratch.Err(), err); err != nil {
+		return Stored{}, err
+	}
+	return u.index.Stored, nil
+}
+
+func (u *Upload) receive(before Stored, save Save) error {
+	reused, err := u.reused(before)
+	if err != nil {
+		return err
+	}
+	u.index = newIndex(&u.scratch, Stored{})
+	renumbered := map[uint32]uint32{}
+	for _, pack := range reused.packsWorthKeeping() {
+		renumbered[pack] = uint32(len(u.index.Packs))
+		u.index.Packs = append(u.index.Packs, before.Packs[pack])
+	}
+	moved := newIndex(&u.scratch, before)
+	for e := range reused.entries.All() {
+		if pack, kept := renumbered[e.Pack]; kept {
+			e.Pack = pack
+			u.index.entries.Add(e)
+		} else {
+			moved.entries.Add(e)
+		}
+	}
+	if u.sent.Len()+moved.entries.Len() > 0 {
+		pack, err := save(func(to io.Writer) error { return u.writePack(to, moved) })
+		if err != nil {
+			return err
+		}
+		u.index.Packs = append(u.index.Packs, pack)
+	}
+	// Only at the body's end does the server begin to watch for a client that leaves.
+	if _, err := u.contents.ReadByte(); !errors.Is(err, io.EOF) {
+		return invalidf("the upload does not end where its listing says")
+	}
+	u.index.Index, err = save(u.index.write)
+	return err
+}
+
+// reused is the part of the stored index that this push counts on.
+func (u *Upload) reused(before Stored) (*index, error) {
+	old, err := loadIndex(u.store, &u.scratch, before)
 	if err != nil {
 		return nil, err
 	}
-	next := &Index{store: x.store, entries: make(map[api.Hash]entry, len(sent)+len(old))}
-	renumbered := map[uint32]uint32{}
-	for _, pack := range x.packsWorthKeeping(old) {
-		renumbered[pack] = uint32(len(next.Packs))
-		next.Packs = append(next.Packs, x.Packs[pack])
-	}
-	entries := make([]entry, 0, len(sent)+len(old))
-	var moved []entry
-	for _, e := range old {
-		if pack, kept := renumbered[e.Pack]; kept {
-			e.Pack = pack
-			entries = append(entries, e)
-		} else {
-			moved = append(moved, e)
+	for file := range u.files.All() {
+		if !file.HasContent() || u.sent.Has(file.Hash) {
+			continue
+		}
+		if e, stored := old.entries.Get(file.Hash); !stored {
+			return nil, ErrMissing
+		} else if e.Size != file.Size {
+			return nil, errSize(file.File)
 		}
 	}
-	var end int64
-	add := func(hash api.Hash, size int64) {
-		entries = append(entries, entry{Hash: hash, Pack: uint32(len(next.Packs)), Offset: end, Size: size})
-		end += size
-	}
-	for _, file := range sent {
-		add(file.Hash, file.Size)
-	}
-	for _, e := range moved {
-		add(e.Hash, e.Size)
-	}
-	if end > 0 {
-		pack, err := save(func(to io.Writer) error { return x.writePack(to, sent, body, moved) })
-		if err != nil {
-			return nil, err
+	reused := newIndex(&u.scratch, before)
+	for e := range old.entries.All() {
+		if u.files.Has(e.Hash) && !u.sent.Has(e.Hash) {
+			reused.entries.Add(e)
 		}
-		next.Packs = append(next.Packs, pack)
 	}
-	for _, e := range entries {
-		next.entries[e.Hash] = e
-	}
-	next.Index, err = save(func(to io.Writer) error { return binary.Write(to, binary.BigEndian, entries) })
-	return next, err
+	return reused, nil
 }
 
-// divide sorts a push's contents into those that are sent, in their order, and those that are stored, in ours.
-func (x *Index) divide(header api.PushHeader) (sent []*api.File, old []entry, err error) {
-	contents := header.Contents()
-	needed := make(map[api.Hash]*api.File, len(contents))
-	for i, file := range contents {
-		needed[file.Hash] = &contents[i]
-	}
-	for _, hash := range header.Sent {
-		file, ok := needed[hash]
-		if !ok {
-			return nil, nil, invalidf("the content %x is sent twice, or is no file's", hash)
-		}
-		delete(needed, hash)
-		sent = append(sent, file)
-	}
-	for hash, file := range needed {
-		e, ok := x.entries[hash]
-		if !ok {
-			return nil, nil, ErrMissing
-		}
-		if e.Size != file.Size {
-			return nil, nil, invalidf("the size of %.200q does not go with its hash", file.Path)
-		}
-		old = append(old, e)
-	}
-	slices.SortFunc(old, inStoredOrder)
-	return sent, old, nil
-}
-
-func inStoredOrder(a, b entry) int {
-	return cmp.Or(cmp.Compare(a.Pack, b.Pack), cmp.Compare(a.Offset, b.Offset))
-}
-
-func (x *Index) packsWorthKeeping(needed []entry) []uint32 {
+func (x *index) packsWorthKeeping() []uint32 {
 	used := make([]int64, len(x.Packs))
-	for _, e := range needed {
+	for e := range x.entries.All() {
 		used[e.Pack] += e.Size
 	}
 	var keep []uint32
@@ -122,28 +111,51 @@ func (x *Index) packsWorthKeeping(needed []entry) []uint32 {
 	return keep
 }
 
-func (x *Index) writePack(to io.Writer, sent []*api.File, body io.Reader, moved []entry) error {
-	body = bufio.NewReaderSize(body, bufferSize)
-	hash, buffer := sha256.New(), make([]byte, bufferSize)
-	both := io.MultiWriter(hash, to)
-	for _, file := range sent {
-		hash.Reset()
+func (x *index) write(to io.Writer) error {
+	out := bufio.NewWriterSize(to, bufferSize)
+	for e := range x.entries.All() {
+		if err := binary.Write(out, binary.BigEndian, e); err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+// writePack also enters what it writes in the index.
+func (u *Upload) writePack(to io.Writer, moved *index) error {
+	var end int64
+	enter := func(hash api.Hash, size int64) {
+		u.index.entries.Add(entry{Hash: hash, Pack: uint32(len(u.index.Packs)), Offset: end, Size: size})
+		end += size
+	}
+	body := bufio.NewReaderSize(u.contents, bufferSize)
+	u.contents = body
+	sum, buffer := sha256.New(), make([]byte, bufferSize)
+	both := io.MultiWriter(sum, to)
+	for hash := range u.sent.All() {
+		file, _ := u.files.Get(hash)
+		if !file.HasContent() {
+			return invalidf("the content %x is no file's", hash)
+		}
+		sum.Reset()
 		n, err := io.CopyBuffer(both, io.LimitReader(body, file.Size), buffer)
 		switch {
 		case err != nil:
 			return err
 		case n < file.Size:
 			return invalidf("the upload ends within %.200q; push again", file.Path)
-		case !bytes.Equal(hash.Sum(nil), file.Hash[:]):
+		case !bytes.Equal(sum.Sum(nil), hash[:]):
 			return invalidf("%.200q changed during the push; push again", file.Path)
 		}
+		enter(hash, file.Size)
 	}
-	reader := x.store.NewReader()
+	reader := u.store.NewReader()
 	defer reader.Close()
-	for _, e := range moved {
-		if err := reader.Copy(to, x.Packs[e.Pack], e.Offset, e.Size); err != nil {
+	for e := range moved.entries.All() {
+		if err := reader.Copy(to, moved.Packs[e.Pack], e.Offset, e.Size); err != nil {
 			return err
 		}
+		enter(e.Hash, e.Size)
 	}
 	return nil
 }

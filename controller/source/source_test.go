@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,8 +25,9 @@ import (
 )
 
 type fixture struct {
-	term  *store.Term
-	saves int
+	t           *testing.T
+	term        *store.Term
+	saves, sent int // by the last push
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -35,7 +38,7 @@ func newFixture(t *testing.T) *fixture {
 	testbed.Must(t, err)
 	term, _, err := opened.Campaign(t.Context(), "")
 	testbed.Must(t, err)
-	return &fixture{term: term}
+	return &fixture{t: t, term: term}
 }
 
 func (f *fixture) save(write func(io.Writer) error) (store.Blob, error) {
@@ -47,41 +50,67 @@ func (f *fixture) save(write func(io.Writer) error) (store.Blob, error) {
 	return f.term.PutBlob(rand.Text(), &data)
 }
 
-func listing(files map[string]string) (header api.PushHeader) {
+func listing(files map[string]string) (listed []api.File) {
 	for name, content := range files {
-		header.Files = append(header.Files, api.File{Path: api.Name(name), Mode: 0o4750, Size: int64(len(content)), Hash: sha256.Sum256([]byte(content))})
+		listed = append(listed, api.File{Path: api.Name(name), Mode: 0o4750, Size: int64(len(content)), Hash: sha256.Sum256([]byte(content))})
 	}
-	return header
+	return listed
+}
+
+type hashes struct {
+	Hashes []api.Hash `json:"hashes"`
+}
+
+func (f *fixture) upload(before Stored, files []api.File, sent []api.Hash, contents string) (*Upload, Stored, error) {
+	header, err := json.Marshal(struct {
+		Files []api.File `json:"files"`
+		Sent  []api.Hash `json:"sent"`
+	}{files, sent})
+	if err != nil {
+		return nil, before, err
+	}
+	upload, err := Begin(f.term.Store, strings.NewReader(string(header)+"\n"+contents))
+	if err != nil {
+		return nil, before, err
+	}
+	f.t.Cleanup(upload.Close)
+	f.saves = 0
+	stored, err := upload.Receive(before, f.save)
+	return upload, stored, err
 }
 
 // push uploads what is missing, and checks all that should hold after any push.
-func (f *fixture) push(stored Stored, files map[string]string) (Stored, error) {
-	old, err := Load(f.term.Store, stored)
-	if err != nil {
-		return stored, err
-	}
-	header := listing(files)
-	var body strings.Builder
+func (f *fixture) push(before Stored, files map[string]string) (Stored, error) {
+	listed, contents := listing(files), map[api.Hash]string{}
 	var needed, held int64
-	for _, file := range header.Contents() {
-		if needed += file.Size; !old.Has(file.Hash) {
-			header.Sent = append(header.Sent, file.Hash)
-			body.WriteString(files[string(file.Path)])
+	for _, file := range listed {
+		if _, seen := contents[file.Hash]; file.HasContent() && !seen {
+			contents[file.Hash] = files[string(file.Path)]
+			needed += file.Size
 		}
 	}
-	f.saves = 0
-	index, err := old.Receive(header, strings.NewReader(body.String()), f.save)
-	if err != nil {
-		return stored, err
+	var answer, body bytes.Buffer
+	var missing hashes
+	question, err := json.Marshal(hashes{slices.Collect(maps.Keys(contents))})
+	if err = errors.Join(err, Missing(f.term.Store, before, bytes.NewReader(question), &answer), json.Unmarshal(answer.Bytes(), &missing)); err != nil {
+		return before, err
 	}
-	for _, pack := range index.Packs {
+	for _, hash := range missing.Hashes {
+		body.WriteString(contents[hash])
+	}
+	f.sent = len(missing.Hashes)
+	upload, stored, err := f.upload(before, listed, missing.Hashes, body.String())
+	if err != nil {
+		return before, err
+	}
+	for _, pack := range stored.Packs {
 		held += pack.Size
 	}
-	if f.saves > 2 || len(index.Packs) > maxPacks || held > 2*needed {
-		return stored, fmt.Errorf("%d blobs written; %d packs hold %d bytes for %d", f.saves, len(index.Packs), held, needed)
+	if f.saves > 2 || len(stored.Packs) > maxPacks || held > 2*needed {
+		return stored, fmt.Errorf("%d blobs written; %d packs hold %d bytes for %d", f.saves, len(stored.Packs), held, needed)
 	}
 	var packed bytes.Buffer
-	if err := index.WritePackage(&packed, header.Files, time.Now()); err != nil {
+	if err := upload.WritePackage(&packed, App, time.Now()); err != nil {
 		return stored, err
 	}
 	got := map[string]string{}
@@ -93,9 +122,9 @@ func (f *fixture) push(stored Stored, files map[string]string) (Stored, error) {
 		return err
 	})
 	if err == nil && !maps.Equal(got, files) {
-		err = fmt.Errorf("the package holds %q, want %q", got, files)
+		err = fmt.Errorf("the package holds %.2000s, want %.2000s", fmt.Sprint(got), fmt.Sprint(files))
 	}
-	return index.Stored, err
+	return stored, err
 }
 
 func TestAnySeriesOfPushesGivesEachItsOwnFiles(t *testing.T) {
@@ -129,8 +158,6 @@ func TestAWrongUploadIsRefused(t *testing.T) {
 	f := newFixture(t)
 	stored, err := f.push(Stored{}, map[string]string{"old": "stored"})
 	testbed.Must(t, err)
-	index, err := Load(f.term.Store, stored)
-	testbed.Must(t, err)
 	hash := api.Hash(sha256.Sum256([]byte("new")))
 	for want, c := range map[string]struct {
 		sent []api.Hash
@@ -139,15 +166,31 @@ func TestAWrongUploadIsRefused(t *testing.T) {
 	}{
 		ErrMissing.Error():    {},
 		"sent twice":          {sent: []api.Hash{hash, hash}, body: "newnew"},
+		"is no file's":        {sent: []api.Hash{hash, {}}, body: "new"},
+		"does not end":        {sent: []api.Hash{hash}, body: "newer"},
 		"ends within":         {sent: []api.Hash{hash}, body: "ne"},
 		"changed during":      {sent: []api.Hash{hash}, body: "NEW"},
 		"not go with its has": {sent: []api.Hash{hash}, body: "new", grow: 1},
 	} {
-		header := listing(map[string]string{"old": "stored"})
-		header.Files[0].Size += c.grow
-		header.Files, header.Sent = append(header.Files, listing(map[string]string{"f": "new"}).Files...), c.sent
-		if _, err := index.Receive(header, strings.NewReader(c.body), f.save); err == nil || !strings.Contains(err.Error(), want) {
+		files := append(listing(map[string]string{"old": "stored"}), listing(map[string]string{"f": "new"})...)
+		files[0].Size += c.grow
+		if _, _, err := f.upload(stored, files, c.sent, c.body); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestAListingLongerThanMemoryHoldsIsWhole(t *testing.T) {
+	f, files := newFixture(t), map[string]string{}
+	for i := range 17_000 {
+		files[fmt.Sprint("caf\xe9", i)] = fmt.Sprint(i % 16_900)
+	}
+	stored, err := f.push(Stored{}, files)
+	testbed.Must(t, err)
+	files["caf\xe97"] = "changed"
+	_, err = f.push(stored, files)
+	testbed.Must(t, err)
+	if f.sent != 1 {
+		t.Errorf("%d contents were sent for one change", f.sent)
 	}
 }

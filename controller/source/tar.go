@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/klauspost/pgzip"
@@ -20,16 +19,13 @@ const (
 	headerBytes = 2 << 10
 )
 
-// WritePackage writes files of this index as a tar. Only one that would pass the agents' limit on packed size is
-// gzipped: on the links between a platform's own machines, that takes longer than it saves.
-func (x *Index) WritePackage(to io.Writer, files []api.File, modified time.Time) error {
-	var size int64
-	for _, file := range files {
-		size += file.Size + headerBytes
-	}
+// WritePackage writes a tree as a tar. Only one that would pass the agents' limit on packed size is gzipped: on the
+// links between a platform's own machines, that takes longer than it saves.
+func (u *Upload) WritePackage(to io.Writer, tree int, modified time.Time) error {
+	size := u.bytes + headerBytes*int64(u.files.Len())
 	if size <= archive.MaxPacked*3/4 {
 		buffered := bufio.NewWriterSize(to, bufferSize)
-		if err := x.writeTar(buffered, files, modified); err != nil {
+		if err := u.writeTar(buffered, tree, modified); err != nil {
 			return err
 		}
 		return buffered.Flush()
@@ -39,37 +35,40 @@ func (x *Index) WritePackage(to io.Writer, files []api.File, modified time.Time)
 		return err
 	}
 	defer packed.Close()
-	if err := x.writeTar(packed, files, modified); err != nil {
+	if err := u.writeTar(packed, tree, modified); err != nil {
 		return err
 	}
 	return packed.Close()
 }
 
 // writeTar puts contents last, and in the order in which they are stored, so that each pack is read once.
-func (x *Index) writeTar(to io.Writer, files []api.File, modified time.Time) error {
-	type content struct {
-		entry
-		file *api.File
-	}
-	contents := make([]content, 0, len(files))
+func (u *Upload) writeTar(to io.Writer, tree int, modified time.Time) error {
 	out := tar.NewWriter(to)
-	for i, file := range files {
-		if file.HasContent() {
-			contents = append(contents, content{x.entries[file.Hash], &files[i]})
-		} else if err := writeHeader(out, file, modified); err != nil {
+	for file := range u.files.All() {
+		if file.Tree != tree || file.HasContent() {
+			continue
+		}
+		if err := writeHeader(out, file.File, modified); err != nil {
 			return err
 		}
 	}
-	slices.SortFunc(contents, func(a, b content) int { return inStoredOrder(a.entry, b.entry) })
-	reader := x.store.NewReader()
+	reader := u.store.NewReader()
 	defer reader.Close()
-	for _, c := range contents {
-		if err := writeHeader(out, *c.file, modified); err != nil {
-			return err
+	for e := range u.index.entries.All() {
+		for file := range u.files.Find(e.Hash) {
+			if file.Tree != tree {
+				continue
+			}
+			if err := writeHeader(out, file.File, modified); err != nil {
+				return err
+			}
+			if err := reader.Copy(out, u.index.Packs[e.Pack], e.Offset, e.Size); err != nil {
+				return err
+			}
 		}
-		if err := reader.Copy(out, x.Packs[c.Pack], c.Offset, c.Size); err != nil {
-			return err
-		}
+	}
+	if err := u.scratch.Err(); err != nil {
+		return err
 	}
 	return out.Close()
 }

@@ -44,22 +44,31 @@ func TestAPushThatLostARaceIsSentAgain(t *testing.T) {
 	})
 	open := func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("once")), nil }
 	files := []File{{Path: "a", Size: 4, Hash: hash, Open: open}, {Path: "b", Size: 4, Hash: hash, Open: open}}
-	if app, err := client.Push(t.Context(), "shop", Push{Files: files}, nil, nil); err != nil || app.Name != "once" {
+	if app, err := client.Push(t.Context(), "shop", Push{Files: List(files...)}, nil, nil); err != nil || app.Name != "once" {
 		t.Errorf("the server got %q: %v", app.Name, err)
 	}
 }
 
 func TestAHeaderIsReadAsItWasWritten(t *testing.T) {
 	files := []File{{Path: "a\n\xff%", Mode: 0o755, Size: 1, Hash: Hash{1}}, {Path: "b", Link: "../c d"}}
-	want := PushHeader{Sent: []Hash{{1}}, Push: Push{Files: files, Buildpacks: []Buildpack{{Name: "x", Files: files}}, Stack: "s"}}
+	want := Push{Buildpacks: []Buildpack{{Name: "x", Files: files}}, Stack: "s"}
+	header := PushHeader{want, hashesOf(List(files[0]))}
+	header.Files = List(files...)
 	var body bytes.Buffer
-	if err := want.write(&body); err != nil {
+	if err := header.write(&body); err != nil {
 		t.Fatal(err)
 	}
 	body.WriteString("\ncontent")
-	got, contents, err := ReadPushHeader(&body, 1<<10)
-	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Fatalf("got %+v, %v", got, err)
+	var listed []File
+	var sent []Hash
+	read := func(body io.Reader) (Push, *bufio.Reader, error) {
+		return ReadPushHeader(body, 1<<10,
+			func(file File) error { listed = append(listed, file); return nil },
+			func(hash Hash) error { sent = append(sent, hash); return nil })
+	}
+	got, contents, err := read(&body)
+	if err != nil || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(listed, files) || !reflect.DeepEqual(sent, []Hash{{1}}) {
+		t.Fatalf("got %+v with %+v and %x, %v", got, listed, sent, err)
 	}
 	if rest, _ := io.ReadAll(contents); string(rest) != "\ncontent" {
 		t.Errorf("it is followed by %q", rest)
@@ -68,7 +77,7 @@ func TestAHeaderIsReadAsItWasWritten(t *testing.T) {
 		"", "[]\n", "{}", `{"files":{}}` + "\n", `{"files":[{"size":1}`, `{"files":[{"colour":1}]}` + "\n", `{"colour":1}` + "\n",
 		`{"stack":"` + strings.Repeat("x", 1<<10) + "\"}\n",
 	} {
-		if _, _, err := ReadPushHeader(strings.NewReader(bad), 1<<10); err == nil {
+		if _, _, err := read(strings.NewReader(bad)); err == nil {
 			t.Errorf("%.40q was taken", bad)
 		}
 	}

@@ -7,84 +7,149 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 )
 
+// The lists of a push are written and read an item at a time, since encoding/json would hold them whole.
+
 // PushHeader is the first line of a push's body. The contents that Sent names follow it, in that order, back to back.
-// Its files are written and read one at a time, since encoding/json would hold several copies of the whole listing.
 type PushHeader struct {
 	Push
-	Sent []Hash `json:"sent"`
+	Sent iter.Seq2[Hash, error] `json:"sent,omitzero"`
 }
 
 func (h PushHeader) write(to io.Writer) error {
-	files := h.Files
-	h.Files = nil
-	rest, err := json.Marshal(h)
+	settings := h.Push
+	settings.Files = nil
+	rest, err := json.Marshal(settings)
 	if err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(to, 64<<10)
-	fmt.Fprint(out, `{"files":[`)
-	separator := ""
-	for _, file := range files {
-		text, err := json.Marshal(file)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "%s%s", separator, text)
-		separator = ","
+	if err := writeList(out, `{"files":`, h.Files); err != nil {
+		return err
 	}
-	fmt.Fprintf(out, "],%s\n", rest[1:])
+	if err := writeList(out, `,"sent":`, h.Sent); err != nil {
+		return err
+	}
+	if len(rest) > len("{}") {
+		fmt.Fprint(out, ",")
+	}
+	fmt.Fprintf(out, "%s\n", rest[1:])
 	return out.Flush()
 }
 
-// ReadPushHeader reads at most limit bytes of JSON, refusing unknown fields, and returns what follows the line.
-func ReadPushHeader(body io.Reader, limit int64) (header PushHeader, contents *bufio.Reader, err error) {
+// ReadPushHeader reads at most limit bytes of JSON, refusing unknown fields. It hands over the app's files and the
+// sent hashes as they come, and returns the rest of the push, and what follows the line.
+func ReadPushHeader(body io.Reader, limit int64, file func(File) error, sent func(Hash) error) (push Push, contents *bufio.Reader, err error) {
 	buffered := bufio.NewReaderSize(body, 64<<10)
-	decoder := json.NewDecoder(io.LimitReader(buffered, limit))
-	decoder.DisallowUnknownFields()
+	decoder := strictDecoder(io.LimitReader(buffered, limit))
 	others := map[string]json.RawMessage{}
-	err = eachWithin(decoder, '{', func() error {
-		token, err := decoder.Token()
-		if err != nil {
-			return err
+	err = eachField(decoder, func(key string) error {
+		switch key {
+		case "files":
+			return readList(decoder, file)
+		case "sent":
+			return readList(decoder, sent)
 		}
-		if key := fmt.Sprint(token); key != "files" {
-			var value json.RawMessage
-			err = decoder.Decode(&value)
-			others[key] = value
-			return err
-		}
-		return eachWithin(decoder, '[', func() error {
-			if len(header.Files) == MaxPackageFiles {
-				return fmt.Errorf("it is over the limit of %d files", MaxPackageFiles)
-			}
-			header.Files = append(header.Files, File{})
-			return decoder.Decode(&header.Files[len(header.Files)-1])
-		})
+		var value json.RawMessage
+		err := decoder.Decode(&value)
+		others[key] = value
+		return err
 	})
 	if err != nil {
-		return header, nil, err
+		return push, nil, err
 	}
 	contents = bufio.NewReader(io.MultiReader(decoder.Buffered(), buffered))
 	if next, _ := contents.ReadByte(); next != '\n' {
-		return header, nil, errors.New("it must end with a newline")
+		return push, nil, errors.New("it must end with a newline")
 	}
 	rest, err := json.Marshal(others)
-	if err != nil {
-		return header, nil, err
+	if err == nil {
+		err = strictDecoder(bytes.NewReader(rest)).Decode(&push)
 	}
-	decoder = json.NewDecoder(bytes.NewReader(rest))
-	decoder.DisallowUnknownFields()
-	err = decoder.Decode(&header)
-	return header, contents, err
+	return push, contents, err
 }
 
-// eachWithin calls read for each member of an object or an array.
+// Hashes is the question of which contents the platform lacks, and its answer.
+type Hashes struct {
+	Hashes iter.Seq2[Hash, error] `json:"hashes"`
+}
+
+// Write writes JSON.
+func (h Hashes) Write(to io.Writer) error {
+	out := bufio.NewWriterSize(to, 64<<10)
+	if err := writeList(out, `{"hashes":`, h.Hashes); err != nil {
+		return err
+	}
+	fmt.Fprintln(out, "}")
+	return out.Flush()
+}
+
+// ReadHashes hands over each hash of a Hashes.
+func ReadHashes(body io.Reader, take func(Hash) error) error {
+	decoder := json.NewDecoder(body)
+	return eachField(decoder, func(key string) error {
+		if key != "hashes" {
+			return fmt.Errorf("unknown field %.100q", key)
+		}
+		return readList(decoder, take)
+	})
+}
+
+func strictDecoder(from io.Reader) *json.Decoder {
+	decoder := json.NewDecoder(from)
+	decoder.DisallowUnknownFields()
+	return decoder
+}
+
+func writeList[T any](out *bufio.Writer, prefix string, items func(func(T, error) bool)) error {
+	fmt.Fprint(out, prefix, "[")
+	separator := ""
+	for item, err := range items {
+		var text []byte
+		if err == nil {
+			text, err = json.Marshal(item)
+		}
+		if err == nil {
+			_, err = fmt.Fprintf(out, "%s%s", separator, text)
+		}
+		if err != nil {
+			return err
+		}
+		separator = ","
+	}
+	return out.WriteByte(']')
+}
+
+func readList[T any](decoder *json.Decoder, take func(T) error) error {
+	return eachWithin(decoder, '[', func() error {
+		var item T
+		if err := decoder.Decode(&item); err != nil {
+			return err
+		}
+		return take(item)
+	})
+}
+
+func eachField(decoder *json.Decoder, read func(key string) error) error {
+	return eachWithin(decoder, '{', func() error {
+		key, err := decoder.Token()
+		if err != nil {
+			return err
+		}
+		return read(fmt.Sprint(key))
+	})
+}
+
+// eachWithin calls read for each member of an object or an array. Like encoding/json, it takes null for an empty list.
 func eachWithin(decoder *json.Decoder, open json.Delim, read func() error) error {
 	token, err := decoder.Token()
-	if err == nil && token != open {
-		err = fmt.Errorf("%s is expected at byte %d", open, decoder.InputOffset())
+	switch {
+	case err != nil || token == nil && open == '[':
+		return err
+	case token != open:
+		return fmt.Errorf("%s is expected at byte %d", open, decoder.InputOffset())
 	}
 	for err == nil && decoder.More() {
 		err = read()

@@ -1,15 +1,11 @@
 package api
 
 import (
-	"bufio"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
-	"net/http"
-	"slices"
+	"iter"
 
 	"dea/internal/protocol"
 )
@@ -22,7 +18,7 @@ const (
 
 // Push is an app's files and settings. A setting that is left out keeps its value from the last release.
 type Push struct {
-	Files      []File                     `json:"files,omitempty"`
+	Files      Listing                    `json:"files,omitzero"`
 	Buildpacks []Buildpack                `json:"buildpacks,omitzero"` // nil keeps them; empty goes back to detection
 	Stack      string                     `json:"stack,omitempty"`
 	Env        map[string]string          `json:"env,omitempty"`       // laid over the app's
@@ -55,6 +51,20 @@ type Buildpack struct {
 	Files []File `json:"files,omitempty"`
 }
 
+// Listing gives the same files each time, until an error ends it. It need not hold them in memory.
+type Listing = iter.Seq2[File, error]
+
+// List is a listing of files that are in memory.
+func List(files ...File) Listing {
+	return func(yield func(File, error) bool) {
+		for _, file := range files {
+			if !yield(file, nil) {
+				return
+			}
+		}
+	}
+}
+
 // File is a folder if Dir is set, a symbolic link if Link is, and else a regular file.
 type File struct {
 	Path Name   `json:"path"` // from the root, with slashes, clean
@@ -83,132 +93,4 @@ func (h *Hash) UnmarshalText(text []byte) error {
 	}
 	_, err := hex.Decode(h[:], text)
 	return err
-}
-
-// Contents lists the files that have content, the local buildpacks' too, once for each hash.
-func (p Push) Contents() []File {
-	contents, seen := make([]File, 0, len(p.Files)), make(map[Hash]bool, len(p.Files))
-	add := func(files []File) {
-		for _, file := range files {
-			if file.HasContent() && !seen[file.Hash] {
-				seen[file.Hash] = true
-				contents = append(contents, file)
-			}
-		}
-	}
-	add(p.Files)
-	for _, buildpack := range p.Buildpacks {
-		add(buildpack.Files)
-	}
-	return contents
-}
-
-// Hashes is the question of which contents the platform lacks, and its answer.
-type Hashes struct {
-	Hashes []Hash `json:"hashes"`
-}
-
-// Upload is how far the sending of an app's changed files has come.
-type Upload struct {
-	Files       int
-	Sent, Total int64 // bytes
-}
-
-// Push uploads what the platform lacks, builds it and rolls it out, making the app if there is none. It returns when
-// the new release serves. uploading is called once before the first byte and as they go; it and watch may be nil,
-// and are never called at the same time.
-func (c *Client) Push(ctx context.Context, app string, push Push, uploading func(Upload), watch Watcher) (App, error) {
-	if err := checkText(push.Env); err != nil {
-		return App{}, err
-	}
-	if uploading == nil {
-		uploading = func(Upload) {}
-	}
-	result, err := c.pushOnce(ctx, app, push, uploading, watch)
-	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusPreconditionFailed {
-		// Another push replaced the platform's files between our question and our upload.
-		return c.pushOnce(ctx, app, push, uploading, watch)
-	}
-	return result, err
-}
-
-func (c *Client) pushOnce(ctx context.Context, app string, push Push, uploading func(Upload), watch Watcher) (App, error) {
-	contents := push.Contents()
-	var all Hashes
-	for _, file := range contents {
-		all.Hashes = append(all.Hashes, file.Hash)
-	}
-	missing, err := call[Hashes](ctx, c, http.MethodPost, appPath(app, "missing"), all)
-	if err != nil {
-		return App{}, err
-	}
-	wanted := map[Hash]bool{}
-	for _, hash := range missing.Hashes {
-		wanted[hash] = true
-	}
-	contents = slices.DeleteFunc(contents, func(file File) bool { return !wanted[file.Hash] })
-
-	body, bodyWriter := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := writePush(bodyWriter, push, contents, uploading)
-		bodyWriter.CloseWithError(err)
-		written <- err
-	}()
-	response, err := c.send(ctx, http.MethodPost, appPath(app, "push"), "application/octet-stream", body)
-	if err != nil {
-		body.Close()
-	}
-	if writeErr := <-written; err != nil && writeErr != nil && !errors.Is(writeErr, io.ErrClosedPipe) {
-		return App{}, writeErr
-	}
-	if err != nil {
-		return App{}, err
-	}
-	return readStream(response, watch)
-}
-
-func writePush(to io.Writer, push Push, contents []File, uploading func(Upload)) error {
-	header := PushHeader{Push: push}
-	meter := &meter{to: to, report: uploading, Upload: Upload{Files: len(contents)}}
-	for _, file := range contents {
-		header.Sent = append(header.Sent, file.Hash)
-		meter.Total += file.Size
-	}
-	uploading(meter.Upload)
-	if err := header.write(to); err != nil {
-		return err
-	}
-	buffered := bufio.NewWriterSize(meter, 256<<10)
-	for _, file := range contents {
-		if err := copyContent(buffered, file); err != nil {
-			return fmt.Errorf("upload %s: %w", file.Path, err)
-		}
-	}
-	return buffered.Flush()
-}
-
-func copyContent(to io.Writer, file File) error {
-	content, err := file.Open()
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	if _, err = io.CopyN(to, content, file.Size); errors.Is(err, io.EOF) {
-		return errors.New("it changed during the push; push again")
-	}
-	return err
-}
-
-type meter struct {
-	Upload
-	to     io.Writer
-	report func(Upload)
-}
-
-func (m *meter) Write(data []byte) (int, error) {
-	n, err := m.to.Write(data)
-	m.Sent += int64(n)
-	m.report(m.Upload)
-	return n, err
 }

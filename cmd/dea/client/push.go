@@ -55,7 +55,7 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 		return err
 	}
 	defer tree.Close()
-	s.progress.sayf("Pushing %s from %s: %s", app.Name, app.Path, describeFiles(tree.Files))
+	s.progress.sayf("Pushing %s from %s: %s (%s)", app.Name, app.Path, count(tree.Count, "file"), bytesSize(tree.Bytes))
 	s.progress.warn(tree.Warnings...)
 	push := app.Push
 	push.Files, push.Buildpacks = tree.Files, slices.Clone(push.Buildpacks)
@@ -69,7 +69,10 @@ func (s *session) push(ctx context.Context, app manifest.App, private []string) 
 		}
 		defer local.Close()
 		s.progress.warn(local.Warnings...)
-		push.Buildpacks[i] = api.Buildpack{Name: filepath.Base(buildpack.Name), Files: local.Files}
+		push.Buildpacks[i].Name = filepath.Base(buildpack.Name)
+		if push.Buildpacks[i].Files, err = local.Collect(); err != nil {
+			return err
+		}
 	}
 
 	pushed, err := s.Push(ctx, app.Name, push, s.progress.upload, s.progress.watch)
@@ -96,14 +99,4 @@ func explainNoRoute(err error, push api.Push) error {
 		return fmt.Errorf("%w; an app with no route still has the port check, so push a worker with -u process", err)
 	}
 	return err
-}
-
-func describeFiles(files []api.File) string {
-	n, size := 0, int64(0)
-	for _, file := range files {
-		if !file.Dir {
-			n, size = n+1, size+file.Size
-		}
-	}
-	return fmt.Sprintf("%s (%s)", count(n, "file"), bytesSize(size))
 }

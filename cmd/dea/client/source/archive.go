@@ -13,6 +13,7 @@ import (
 
 	"dea/internal/api"
 	"dea/internal/archive"
+	"dea/internal/spool"
 )
 
 // listArchive copies the contents, back to back, into one nameless temporary file, from which they can be read in any
@@ -23,11 +24,10 @@ func (t *Tree) listArchive(ctx context.Context, name string, leaveOut filter) er
 		return err
 	}
 	defer packed.Close()
-	if t.spool, err = os.CreateTemp("", "dea-push-"); err != nil {
-		return err
+	t.open = func(i item) (io.ReadCloser, error) {
+		return io.NopCloser(io.NewSectionReader(&t.unpacked, i.Offset, i.RawSize)), nil
 	}
-	os.Remove(t.spool.Name()) // where this fails, Close does it
-	s := spooler{spool: t.spool, writer: bufio.NewWriterSize(t.spool, 256<<10), files: map[string]api.File{}}
+	s := spooler{writer: bufio.NewWriterSize(&t.unpacked, 256<<10), entries: t.newTable()}
 	if _, err := archive.Walk(ctx, packed, archive.Limits{}, s.add); err != nil {
 		if errors.Is(err, archive.ErrFormat) {
 			err = fmt.Errorf("%w; give a folder, or a whole zip, jar or tgz", err)
@@ -37,36 +37,40 @@ func (t *Tree) listArchive(ctx context.Context, name string, leaveOut filter) er
 	if err := s.writer.Flush(); err != nil {
 		return err
 	}
-	chooser := chooser{leaveOut: leaveOut, folders: map[string]verdict{".": {rule: noRule}}}
-	if ignore := s.files[ignoreFile]; leaveOut.useIgnore && ignore.HasContent() {
-		content, _ := ignore.Open() // a section of the spool always opens
-		if chooser.rules, err = readRules(content); err != nil {
+	chooser := &chooser{leaveOut: leaveOut}
+	if ignore, _ := s.entries.Get(ignoreFile); leaveOut.useIgnore && ignore.HasContent() {
+		if chooser.rules, err = readRules(io.NewSectionReader(&t.unpacked, ignore.Offset, ignore.Size)); err != nil {
 			return err
 		}
 	}
-	var bytes int64
-	for name, file := range s.files {
-		if v := chooser.judge(name, file.Dir); !v.dropped && chooser.rules.keeps(v.rule) {
-			t.Files = append(t.Files, file)
-			bytes += file.Size
+	taken := spool.NewSet[api.Name](&t.listing)
+	for entry := range s.entries.All() {
+		if taken.Has(entry.Path) {
+			continue
+		}
+		taken.Add(entry.Path)
+		entry, _ = s.entries.Get(entry.Path) // a later entry replaces an earlier one, as in tar
+		if v := chooser.judge(string(entry.Path), entry.Dir); !v.dropped && chooser.rules.keeps(v.rule) {
+			if err := t.add(entry); err != nil { // hard links count as copies
+				return err
+			}
 		}
 	}
-	if top, wrapped := onlyFolder(t.Files); wrapped && leaveOut.useIgnore {
+	if top, wrapped := t.onlyFolder(); wrapped && leaveOut.useIgnore {
 		t.Warnings = append(t.Warnings, fmt.Sprintf(
 			"all of %s is inside the folder %q; buildpacks look for an app at the archive's top", name, top))
 	}
-	return checkLimits(int64(len(t.Files)), bytes) // hard links count as copies
+	return nil
 }
 
 type spooler struct {
-	spool  *os.File
-	writer *bufio.Writer
-	size   int64
-	files  map[string]api.File // a later entry replaces an earlier one, as in tar
+	writer  *bufio.Writer
+	size    int64
+	entries *spool.Table[api.Name, item]
 }
 
 func (s *spooler) add(entry archive.Entry, content io.Reader) error {
-	file := api.File{Mode: uint32(entry.Mode.Perm())}
+	file := item{File: api.File{Mode: uint32(entry.Mode.Perm())}}
 	switch entry.Kind {
 	case archive.Dir:
 		file.Dir, file.Mode = true, folderMode
@@ -74,21 +78,19 @@ func (s *spooler) add(entry archive.Entry, content io.Reader) error {
 		file.Link, file.Mode = api.Name(entry.Link), uint32(fs.ModePerm)
 	case archive.HardLink:
 		var found bool
-		if file, found = s.files[entry.Link]; !found || file.Dir {
+		if file, found = s.entries.Get(api.Name(entry.Link)); !found || file.Dir {
 			return fmt.Errorf("%w: %q is a hard link to %q, which is no file in it", archive.ErrFormat, entry.Name, entry.Link)
 		}
 	case archive.File:
-		start := s.size
 		size, err := io.Copy(s.writer, content)
 		if err != nil {
 			return fmt.Errorf("%q: %w", entry.Name, err)
 		}
+		file.Offset, file.Size = s.size, size
 		s.size += size
-		file.Size = size
-		file.Open = func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(s.spool, start, size)), nil }
 	}
 	file.Path = api.Name(entry.Name)
-	s.files[entry.Name] = file
+	s.entries.Add(file)
 	return nil
 }
 
@@ -96,7 +98,12 @@ func (s *spooler) add(entry archive.Entry, content io.Reader) error {
 type chooser struct {
 	leaveOut filter
 	rules    rules
-	folders  map[string]verdict
+	above    []judged // the folders that lead to the last name
+}
+
+type judged struct {
+	folder string
+	verdict
 }
 
 type verdict struct {
@@ -104,19 +111,21 @@ type verdict struct {
 	rule    int
 }
 
-func (c chooser) judge(name string, dir bool) verdict {
-	folder := path.Dir(name)
-	above, known := c.folders[folder]
-	if !known {
-		above = c.judge(folder, true)
-		c.folders[folder] = above
+func (c *chooser) judge(name string, dir bool) verdict {
+	above := verdict{rule: noRule}
+	if folder, depth := path.Dir(name), strings.Count(name, "/"); depth > 0 {
+		if len(c.above) < depth || c.above[depth-1].folder != folder {
+			v := c.judge(folder, true)
+			c.above = append(c.above[:depth-1], judged{folder, v})
+		}
+		above = c.above[depth-1].verdict
 	}
 	return verdict{above.dropped || c.leaveOut.drops(name), c.rules.decide(name, dir, above.rule)}
 }
 
 // onlyFolder finds the one folder that holds everything, as in a download of a repository.
-func onlyFolder(files []api.File) (top string, wrapped bool) {
-	for _, file := range files {
+func (t *Tree) onlyFolder() (top string, wrapped bool) {
+	for file := range t.items.All() {
 		first, _, nested := strings.Cut(string(file.Path), "/")
 		if !nested && !file.Dir || top != "" && first != top {
 			return "", false

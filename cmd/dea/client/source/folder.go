@@ -10,37 +10,31 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
-	"sync"
 	"syscall"
-
-	"golang.org/x/sync/errgroup"
 
 	"dea/internal/api"
 )
 
-// lister walks a folder on all cores.
+// lister walks a folder, in order of name.
 type lister struct {
 	root     string
 	leaveOut filter
 	rules    rules
-	group    *errgroup.Group
-
-	mu    sync.Mutex
-	tree  *Tree
-	bytes int64
+	tree     *Tree
 }
 
 func (t *Tree) listFolder(ctx context.Context, root string, leaveOut filter) error {
 	l := &lister{root: root, leaveOut: leaveOut, tree: t}
+	t.open = func(i item) (io.ReadCloser, error) {
+		// The flag spares Go four system calls for each file.
+		return os.OpenFile(l.onDisk(string(i.Path)), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	}
 	if leaveOut.useIgnore {
 		if err := l.loadRules(); err != nil {
 			return err
 		}
 	}
-	l.group, ctx = errgroup.WithContext(ctx)
-	l.group.SetLimit(runtime.GOMAXPROCS(0))
-	l.group.Go(func() error { return l.list(ctx, ".", noRule) })
-	return l.group.Wait()
+	return l.list(ctx, ".", noRule)
 }
 
 func (l *lister) loadRules() error {
@@ -84,11 +78,7 @@ func (l *lister) list(ctx context.Context, dir string, inherited int) error {
 			}
 		}
 		if entry.IsDir() && (kept || l.rules.mayKeepBeneath(name, decided)) {
-			descend := func() error { return l.list(ctx, name, decided) }
-			if l.group.TryGo(descend) {
-				continue
-			}
-			if err := descend(); err != nil {
+			if err := l.list(ctx, name, decided); err != nil {
 				return err
 			}
 		}
@@ -101,16 +91,12 @@ func (l *lister) add(name string, entry fs.DirEntry) error {
 	if err != nil {
 		return unreadable(err)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	if !sendable {
 		l.tree.Warnings = append(l.tree.Warnings, fmt.Sprintf("%q is a socket, pipe or device, and is left out", name))
 		return nil
 	}
 	file.Path = api.Name(name)
-	l.tree.Files = append(l.tree.Files, file)
-	l.bytes += file.Size
-	return checkLimits(int64(len(l.tree.Files)), l.bytes)
+	return l.tree.add(item{File: file})
 }
 
 func (l *lister) describe(name string, entry fs.DirEntry) (_ api.File, sendable bool, _ error) {
@@ -131,7 +117,5 @@ func (l *lister) describe(name string, entry fs.DirEntry) (_ api.File, sendable 
 	if runtime.GOOS == "windows" {
 		mode |= 0o700 // it has no bit that marks a program
 	}
-	// The flag spares Go four system calls for each file.
-	open := func() (io.ReadCloser, error) { return os.OpenFile(l.onDisk(name), os.O_RDONLY|syscall.O_NONBLOCK, 0) }
-	return api.File{Mode: uint32(mode), Size: info.Size(), Open: open}, true, nil
+	return api.File{Mode: uint32(mode), Size: info.Size()}, true, nil
 }

@@ -5,30 +5,43 @@ package source
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/docker/go-units"
-	"golang.org/x/sync/errgroup"
 
 	"dea/internal/api"
 	"dea/internal/archive"
+	"dea/internal/spool"
 )
 
-// Tree is the files of an app or a buildpack.
+// Tree is the files of an app or a buildpack. Its listing is spooled, so memory does not grow with it.
 type Tree struct {
-	Files    []api.File // sorted by path, and with every folder that leads to one
+	Count    int // of what is not a folder
+	Bytes    int64
 	Warnings []string
-	spool    *os.File // an archive's contents
+
+	listing  spool.Spool
+	items    *spool.Table[api.Name, item] // each after the folders that lead to it
+	open     func(item) (io.ReadCloser, error)
+	unpacked spool.Spool // an archive's contents
+}
+
+// item is a file, and where its content is.
+type item struct {
+	api.File
+	Offset  int64 `json:",omitempty"` // in Tree.unpacked
+	RawSize int64 `json:",omitempty"` // before a profile script is cleaned
+}
+
+func (t *Tree) newTable() *spool.Table[api.Name, item] {
+	return spool.NewTable(&t.listing, func(i item) api.Name { return i.Path })
 }
 
 // filter is what never leaves the machine, whatever .cfignore says.
@@ -74,6 +87,7 @@ func read(ctx context.Context, root string, leaveOut filter) (*Tree, error) {
 		return nil, fmt.Errorf("%s: %w", root, errors.Unwrap(err))
 	}
 	tree := &Tree{}
+	tree.items = tree.newTable()
 	switch {
 	case info.IsDir():
 		err = tree.listFolder(ctx, root, leaveOut)
@@ -85,41 +99,67 @@ func read(ctx context.Context, root string, leaveOut filter) (*Tree, error) {
 	if err == nil {
 		err = tree.finish(ctx)
 	}
-	if err != nil {
+	if err = cmp.Or(tree.listing.Err(), err); err != nil {
 		tree.Close()
 		return nil, fmt.Errorf("%s: %w", root, err)
 	}
 	return tree, nil
 }
 
-// Close frees an archive's contents, after which no file can be opened.
+// Close frees the listing and an archive's contents.
 func (t *Tree) Close() {
-	if t.spool != nil {
-		t.spool.Close()
-		os.Remove(t.spool.Name()) // for Windows, where an open file cannot be removed
+	t.listing.Close()
+	t.unpacked.Close()
+}
+
+// Files lists the tree.
+func (t *Tree) Files(yield func(api.File, error) bool) {
+	t.items.Checked()(func(i item, err error) bool {
+		i.Open = func() (io.ReadCloser, error) { return t.content(i) }
+		return yield(i.File, err)
+	})
+}
+
+// Collect lists the tree in memory.
+func (t *Tree) Collect() (files []api.File, _ error) {
+	for file, err := range t.Files {
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
 	}
+	return files, nil
 }
 
 const folderMode = 0o755
 
+// add also adds the folders that an archive does not list, or that were left out but for something inside.
+func (t *Tree) add(i item) error {
+	if same, listed := t.items.Get(i.Path); listed && same.Dir && i.Dir {
+		return nil
+	} else if listed {
+		return fmt.Errorf("files lie beneath %q, which is a link or a file", i.Path)
+	}
+	if parent := path.Dir(string(i.Path)); parent != "." {
+		if err := t.add(item{File: api.File{Path: api.Name(parent), Dir: true, Mode: folderMode}}); err != nil {
+			return err
+		}
+	}
+	if target := string(i.Link); target != "" && leadsOut(string(i.Path), target) {
+		t.Warnings = append(t.Warnings, fmt.Sprintf("%q is a link to %q, outside what is pushed; only the link is sent", i.Path, target))
+	}
+	if !i.Dir {
+		t.Count++
+	}
+	i.RawSize = i.Size
+	t.Bytes += i.Size
+	t.items.Add(i)
+	return checkLimits(t.items.Len(), t.Bytes)
+}
+
 func (t *Tree) finish(ctx context.Context) error {
-	if !slices.ContainsFunc(t.Files, func(f api.File) bool { return !f.Dir }) {
+	if t.Count == 0 {
 		return errors.New("there are no files to push; check the path, and what .cfignore leaves out")
-	}
-	if err := t.addParents(); err != nil {
-		return err
-	}
-	slices.SortFunc(t.Files, func(a, b api.File) int { return cmp.Compare(a.Path, b.Path) })
-	for i, file := range t.Files {
-		if isProfile(file) {
-			if err := cleanProfile(&t.Files[i]); err != nil {
-				return err
-			}
-		}
-		if target := string(file.Link); target != "" && leadsOut(string(file.Path), target) {
-			t.Warnings = append(t.Warnings,
-				fmt.Sprintf("%q is a link to %q, outside what is pushed; only the link is sent", file.Path, target))
-		}
 	}
 	slices.Sort(t.Warnings)
 	return t.hash(ctx)
@@ -135,27 +175,7 @@ func leadsOut(link, target string) bool {
 	})
 }
 
-// addParents adds the folders that an archive does not list, or that were left out but for something inside.
-func (t *Tree) addParents() error {
-	unlisted := map[string]api.Name{} // each with a file that lies beneath it
-	for _, file := range t.Files {
-		for parent := path.Dir(string(file.Path)); parent != "." && unlisted[parent] == ""; parent = path.Dir(parent) {
-			unlisted[parent] = file.Path
-		}
-	}
-	for _, file := range t.Files {
-		if beneath := unlisted[string(file.Path)]; beneath != "" && !file.Dir {
-			return fmt.Errorf("%q lies beneath %q, which is a link or a file", beneath, file.Path)
-		}
-		delete(unlisted, string(file.Path))
-	}
-	for folder := range unlisted {
-		t.Files = append(t.Files, api.File{Path: api.Name(folder), Dir: true, Mode: folderMode})
-	}
-	return nil
-}
-
-func checkLimits(files, bytes int64) error {
+func checkLimits(files int, bytes int64) error {
 	const advice = "list what the app does not need in .cfignore"
 	switch {
 	case files > api.MaxPackageFiles:
@@ -164,41 +184,6 @@ func checkLimits(files, bytes int64) error {
 		return fmt.Errorf("%w of %s; %s", archive.ErrLimit, units.BytesSize(api.MaxPackageBytes), advice)
 	}
 	return nil
-}
-
-func (t *Tree) hash(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	var taken atomic.Int64
-	for range runtime.GOMAXPROCS(0) {
-		group.Go(func() error {
-			buffer := make([]byte, 128<<10)
-			for i := taken.Add(1) - 1; i < int64(len(t.Files)) && ctx.Err() == nil; i = taken.Add(1) - 1 {
-				if err := hashFile(&t.Files[i], buffer); err != nil {
-					return err
-				}
-			}
-			return context.Cause(ctx)
-		})
-	}
-	return group.Wait()
-}
-
-func hashFile(file *api.File, buffer []byte) error {
-	if !file.HasContent() {
-		return nil
-	}
-	content, err := file.Open()
-	if err != nil {
-		return unreadable(err)
-	}
-	defer content.Close()
-	sum := sha256.New()
-	n, err := io.CopyBuffer(sum, io.LimitReader(content, file.Size), buffer)
-	if err == nil && n != file.Size {
-		err = fmt.Errorf("%s changed during the push; push again", file.Path)
-	}
-	sum.Sum(file.Hash[:0])
-	return err
 }
 
 func unreadable(err error) error {

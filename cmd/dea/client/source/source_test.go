@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"dea/internal/api"
 	"dea/internal/archive"
 	"dea/internal/testbed"
 )
@@ -67,9 +69,14 @@ func app(t *testing.T, root string, private ...string) *Tree {
 	return tree
 }
 
+func sorted(tree *Tree) []api.File {
+	files, _ := tree.Collect() // a failure leaves none
+	return slices.SortedFunc(slices.Values(files), func(a, b api.File) int { return strings.Compare(string(a.Path), string(b.Path)) })
+}
+
 func names(tree *Tree) string {
 	var all []string
-	for _, file := range tree.Files {
+	for _, file := range sorted(tree) {
 		if all = append(all, string(file.Path)); file.Dir {
 			all[len(all)-1] += "/"
 		}
@@ -121,7 +128,7 @@ func TestNamesModesAndLinks(t *testing.T) {
 	jar, err := os.Create(filepath.Join(t.TempDir(), "app.jar"))
 	testbed.Must(t, err)
 	zipped := zip.NewWriter(jar)
-	for _, file := range app(t, root).Files {
+	for _, file := range sorted(app(t, root)) {
 		info, err := os.Lstat(filepath.Join(root, string(file.Path)))
 		testbed.Must(t, err)
 		header := &zip.FileHeader{Name: string(file.Path)}
@@ -143,7 +150,7 @@ func TestNamesModesAndLinks(t *testing.T) {
 	for _, path := range []string{root, linked, tgzOf(t, root), jar.Name()} {
 		tree := app(t, path)
 		var got []string
-		for _, file := range tree.Files {
+		for _, file := range sorted(tree) {
 			if got = append(got, fmt.Sprintf("%s %o %s", file.Path, file.Mode, file.Link)); !file.HasContent() {
 				continue
 			}
@@ -194,8 +201,8 @@ func TestHardLinksAndUnlistedFolders(t *testing.T) {
 	tree := app(t, tgzWith(t,
 		tar.Header{Name: "top/a/file", Size: 3, Mode: 0o644},
 		tar.Header{Name: "top/copy", Typeflag: tar.TypeLink, Linkname: "top/a/file"}))
-	if names(tree) != "top/ top/a/ top/a/file top/copy" || tree.Files[3].Hash != sha256.Sum256(make([]byte, 3)) {
-		t.Errorf("got %+v", tree.Files)
+	if names(tree) != "top/ top/a/ top/a/file top/copy" || sorted(tree)[3].Hash != sha256.Sum256(make([]byte, 3)) {
+		t.Errorf("got %+v", sorted(tree))
 	}
 	if len(tree.Warnings) != 1 || !strings.Contains(tree.Warnings[0], `inside the folder "top"`) {
 		t.Errorf("warnings: %q", tree.Warnings)
@@ -216,6 +223,7 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		t.TempDir() + "/missing":                       "no such file",
 		huge:                                           "over the limit of 8GiB",
 		tgzWith(t, tar.Header{Name: "../up"}):          "leaves the archive's folder",
+		tgzWith(t, tar.Header{Name: "link/x"}, link):   `beneath "link"`,
 		tgzWith(t, link, tar.Header{Name: "link/x/y"}): `beneath "link"`,
 	}
 	scratch := t.TempDir()
@@ -238,9 +246,28 @@ func TestProfilesFromWindowsAreCleaned(t *testing.T) {
 		testbed.Must(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o600))
 	}
 	want := []string{"A=b\n", "", "A=\xe9\r.\n", "A\n", "A\r\n"}
-	for i, file := range app(t, root).Files {
+	for i, file := range sorted(app(t, root)) {
 		if file.Size != int64(len(want[i])) || !file.Dir && file.Hash != sha256.Sum256([]byte(want[i])) {
 			t.Errorf("%s is not %q", file.Path, want[i])
 		}
+	}
+}
+
+func TestAListingLongerThanMemoryHoldsIsWhole(t *testing.T) {
+	headers := make([]tar.Header, 20_000)
+	for i := range headers {
+		headers[i] = tar.Header{Name: fmt.Sprintf("d%d/caf\xe9%d", i%7, i), Size: int64(i % 5), Mode: 0o644, Format: tar.FormatGNU}
+	}
+	replaced := headers[0]
+	replaced.Size = 9
+	files := sorted(app(t, tgzWith(t, append(headers, replaced)...)))
+	headers[0] = replaced
+	slices.SortFunc(headers, func(a, b tar.Header) int { return strings.Compare(a.Name, b.Name) })
+	files = slices.DeleteFunc(files, func(f api.File) bool { return f.Dir })
+	same := func(f api.File, h tar.Header) bool {
+		return string(f.Path) == h.Name && f.Size == h.Size && (h.Size == 0 || f.Hash == sha256.Sum256(make([]byte, h.Size)))
+	}
+	if !slices.EqualFunc(files, headers, same) {
+		t.Errorf("the %d files differ from the archive's %d", len(files), len(headers))
 	}
 }
