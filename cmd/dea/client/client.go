@@ -16,10 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dea/cmd/dea/client/plain"
 	"dea/cmd/dea/client/textfile"
 	"dea/internal/api"
 	"dea/internal/cli"
+	"dea/internal/plain"
 )
 
 // Commands are to be added to the root command.

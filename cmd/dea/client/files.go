@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dea/cmd/dea/client/plain"
 	"dea/cmd/dea/client/signed"
 	"dea/internal/api"
+	"dea/internal/plain"
 	"dea/internal/protocol"
 )
 

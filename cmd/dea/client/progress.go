@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/term"
 
-	"dea/cmd/dea/client/plain"
 	"dea/internal/api"
+	"dea/internal/plain"
 )
 
 // progress is standard error: steps, warnings, a build's output and the upload's bar.

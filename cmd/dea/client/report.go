@@ -13,7 +13,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"dea/cmd/dea/client/plain"
+	"dea/internal/plain"
 	"dea/internal/protocol"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"dea/cmd/dea/client/plain"
 	"dea/internal/api"
+	"dea/internal/plain"
 )
 
 // Reader reads one app's logs.

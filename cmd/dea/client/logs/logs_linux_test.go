@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"dea/cmd/dea/client/plain"
 	"dea/internal/api"
+	"dea/internal/plain"
 	"dea/internal/testbed"
 )
 

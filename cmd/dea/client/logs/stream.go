@@ -10,9 +10,9 @@ import (
 	"net/url"
 	"strconv"
 
-	"dea/cmd/dea/client/plain"
 	"dea/cmd/dea/client/signed"
 	"dea/internal/api"
+	"dea/internal/plain"
 )
 
 // The directory server's headers.
