@@ -96,6 +96,9 @@ func (op *operation) scale(scale api.Scale) error {
 		if err := next.apply(name, chosen, instances); err != nil {
 			return err
 		}
+		if growsInPlace(now, next, name, instances) {
+			return op.grow(now, next, name)
+		}
 		if countOnly = next.settings(name) == base.settings(name); !countOnly {
 			now.record.Counts = instances
 			return op.redeploy(now, next)

@@ -68,13 +68,16 @@ func newLeader(c *Controller, term *store.Term) (*leader, error) {
 		return nil, err
 	}
 	l.handlers = map[string]nats.MsgHandler{
-		protocol.SubjectAdvertise:        handler(c.bus, l.scheduler.Advert),
-		protocol.SubjectStagingAdvertise: handler(c.bus, l.scheduler.StagingAdvert),
-		protocol.SubjectHeartbeat:        handler(c.bus, l.scheduler.Heartbeat),
+		protocol.SubjectAdvertise:        unlessRegistered(handler(c.bus, l.scheduler.Advert)),
+		protocol.SubjectStagingAdvertise: unlessRegistered(handler(c.bus, l.scheduler.StagingAdvert)),
+		protocol.SubjectHeartbeat:        unlessRegistered(handler(c.bus, l.scheduler.Heartbeat)),
 		protocol.SubjectExited:           handler(c.bus, l.scheduler.Exited),
 		protocol.SubjectHello:            handler(c.bus, l.scheduler.Hello),
 		protocol.SubjectShutdown:         handler(c.bus, l.scheduler.Shutdown),
 		protocol.SubjectRouterStart:      handler(c.bus, l.routerStarted),
+
+		protocol.SubjectNodeRegister("*"):  fromNode(c.bus, l.scheduler.Register),
+		protocol.SubjectNodeHeartbeat("*"): fromNode(c.bus, l.scheduler.NodeHeartbeat),
 	}
 	for subject := range l.handlers {
 		subscription, err := c.bus.ChanSubscribe(subject, l.inbox)
@@ -113,6 +116,9 @@ func (l *leader) load() error {
 		return err
 	}
 	l.scheduler = scheduler.New(l.install.Partition, roster)
+	if err := l.loadRules(); err != nil {
+		return err
+	}
 
 	// A crash during a delete leaves keys whose app is gone.
 	var orphans []string
@@ -186,13 +192,13 @@ func (l *leader) schedule() {
 		case <-tick.C:
 			ticked = true
 		case msg := <-l.inbox:
-			l.handlers[msg.Subject](msg)
+			l.handlers[msg.Sub.Subject](msg)
 		}
 		// What has already arrived is taken first: an app is reconciled once for a burst, and no node that spoke is
 		// taken for silent.
 		for range len(l.inbox) {
 			msg := <-l.inbox
-			l.handlers[msg.Subject](msg)
+			l.handlers[msg.Sub.Subject](msg)
 		}
 		if ticked {
 			l.scheduler.Tick()
@@ -214,11 +220,14 @@ func (l *leader) dispatch() {
 	if l.ctx.Err() != nil {
 		return
 	}
+	for _, answer := range orders.Answers {
+		l.bus.Send(protocol.SubjectNodeAnswer(answer.Node), answer.Message)
+	}
 	for _, update := range orders.Updates {
-		l.bus.Send(protocol.SubjectUpdate, update)
+		l.bus.Send(subjectFor(update.Node, protocol.SubjectNodeUpdate, protocol.SubjectUpdate), update.Message)
 	}
 	for _, stop := range orders.Stops {
-		l.bus.Send(protocol.SubjectStop, stop)
+		l.bus.Send(subjectFor(stop.Node, protocol.SubjectNodeStop, protocol.SubjectStop), stop.Message)
 	}
 	for _, start := range orders.Starts {
 		l.bus.Send(protocol.SubjectStart(start.Node), l.completeStart(start))

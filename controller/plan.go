@@ -83,7 +83,7 @@ func (r *release) template(appName, name string) protocol.Start {
 
 func (r *release) group(appName, name, run string, count int) scheduler.Group {
 	version := scheduler.Version{Process: name, Release: r.Number, Run: run}
-	return scheduler.Group{Version: version, Count: count, Start: r.template(appName, name)}
+	return scheduler.Group{Version: version, Count: count, Labels: r.NodeLabels, Start: r.template(appName, name)}
 }
 
 func (r *release) groups(appName, run string, instances counts) []scheduler.Group {
@@ -106,6 +106,12 @@ func (s state) plan() scheduler.Plan {
 	plan := scheduler.Plan{URIs: s.record.Routes, Trial: s.trial != nil, KeepCrashesOf: []int{s.record.Release, s.newest().Number}}
 	if r := s.serving(); r != nil && !s.record.Stopped {
 		plan.Groups = r.groups(s.record.Name, s.record.Run, s.record.Counts)
+	}
+	if began := s.record.Began; began != 0 {
+		plan.Grown = scheduler.Grown{From: began, To: s.record.Release}
+		for i := range plan.Groups {
+			plan.Groups[i].Version.Release = began
+		}
 	}
 	if s.trial != nil {
 		plan.Serving, plan.Groups = plan.Groups, s.trial.release.groups(s.record.Name, s.trial.run, s.trial.counts)

@@ -152,6 +152,12 @@ func (p *push) draft(now state) (*release, counts, error) {
 	if p.buildpacks != nil {
 		next.Buildpacks = p.buildpacks
 	}
+	if p.NodeLabels != nil {
+		if err := p.NodeLabels.Validate(); err != nil {
+			return nil, nil, invalidf("%s", err)
+		}
+		next.NodeLabels = p.NodeLabels
+	}
 	maps.Copy(next.Env, p.Env)
 	for name, chosen := range p.Processes {
 		if err := next.apply(name, chosen, instances); err != nil {

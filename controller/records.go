@@ -55,8 +55,10 @@ type appRecord struct {
 	Stopped bool           `json:"stopped"`
 	Release int            `json:"release"` // the one that serves, or would if the app were started
 	Run     string         `json:"run"`
-	Counts  counts         `json:"instances"`
-	Routes  []string       `json:"routes"`
+	// Began is the release under which the run began, if its instances have since grown into Release.
+	Began  int      `json:"began,omitempty"`
+	Counts counts   `json:"instances"`
+	Routes []string `json:"routes"`
 	// RoutesChosen keeps a push from bringing back the default route once the user has removed it.
 	RoutesChosen bool                  `json:"routes_chosen"`
 	Source       source.Stored         `json:"source"`
@@ -99,6 +101,7 @@ type release struct {
 	Env           map[string]string        `json:"env"`
 	Processes     map[string]process       `json:"processes"`
 	RouteProtocol protocol.BackendProtocol `json:"route_protocol,omitempty"`
+	NodeLabels    protocol.Labels          `json:"node_labels,omitempty"`
 	Droplet       *droplet                 `json:"droplet"` // nil if it only holds variables for the first push
 }
 

@@ -28,6 +28,7 @@ type deployment struct {
 	counts     counts
 	start      bool // else the app is left stopped
 	dropRoutes bool
+	began      int // see appRecord.Began
 }
 
 // deploy makes a release the app's. If that fails, the one that served goes on serving. The caller has the app's turn.
@@ -155,6 +156,7 @@ func (op *operation) adopt(d deployment, run string) error {
 	}
 	err := op.update(op.app, func(s *state) error {
 		s.record.Release, s.record.Run, s.record.Counts, s.record.Stopped = d.release.Number, run, d.counts, !d.start
+		s.record.Began = d.began
 		if d.dropRoutes {
 			s.record.Routes, s.record.RoutesChosen = nil, true
 		}

@@ -43,6 +43,11 @@ func apiEndpoints() []endpoint {
 		{"DELETE /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Stop an app from calling another"},
 
 		{"GET /v1/nodes", operatorOnly, answer((*leader).serveNodes), "List the nodes"},
+		{"GET /v1/nodes/{node}", operatorOnly, answer((*leader).serveNode), "Describe a node, by its name, its id or the start of its id"},
+		{"PATCH /v1/nodes/{node}", operatorOnly, accept((*leader).changeNode), "Drain, deny, resize or limit a node"},
+		{"POST /v1/nodes/{node}/commands", operatorOnly, accept((*leader).commandNode), "Have a node clean up, rotate its key or shut down"},
+		{"GET /v1/node-policy", operatorOnly, answer((*leader).serveNodePolicy), "Say how instances are placed, and which nodes are refused"},
+		{"PATCH /v1/node-policy", operatorOnly, accept((*leader).changeNodePolicy), "Change the node policy"},
 
 		{"GET /v1/routes", anyToken, answer((*leader).routes), "List the routes"},
 		{"POST /v1/routes", anyToken, accept((*leader).addRoute), "Give a route to an app or an address"},
@@ -113,10 +118,6 @@ func (l *leader) serveEnv(a *app, _ *http.Request) (map[string]string, error) {
 }
 
 func (l *leader) serveEvents(a *app, _ *http.Request) ([]api.Event, error) { return l.eventsOf(a), nil }
-
-func (l *leader) serveNodes(http.ResponseWriter, *http.Request) ([]api.Node, error) {
-	return l.scheduler.Nodes(), nil
-}
 
 func unknownEndpoint(_ *leader, _ http.ResponseWriter, r *http.Request) error {
 	return refusef(http.StatusNotFound, "the API has no %s %.200q; the platform may be older than the client", r.Method, r.URL.Path)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"time"
 
 	"dea/controller/scheduler"
 	"dea/internal/api"
@@ -21,7 +22,7 @@ func (l *leader) describe(now state, report scheduler.Report) api.App {
 	}
 	view := api.App{
 		ID: string(now.record.ID), Name: now.record.Name, State: api.AppRunning, Release: now.record.Release,
-		Stack: shown.Stack, Created: now.record.Created, Buildpacks: []string{}, Routes: append([]string{}, now.record.Routes...),
+		Stack: shown.Stack, NodeLabels: shown.NodeLabels, Created: now.record.Created, Buildpacks: []string{}, Routes: append([]string{}, now.record.Routes...),
 		URLs: []string{}, Processes: []api.Process{}, Instances: []api.Instance{}, Crashes: []api.Instance{},
 	}
 	for _, route := range view.Routes {
@@ -82,6 +83,9 @@ func (l *leader) serveApps(_ http.ResponseWriter, r *http.Request) ([]api.App, e
 	return views, nil
 }
 
+// quoteLimit is short, because no answer comes for a crash whose node or files are gone.
+const quoteLimit = 2 * time.Second
+
 func (l *leader) serveApp(a *app, r *http.Request) (api.App, error) {
 	view := l.view(a)
 	if r.URL.Query().Get("usage") != "true" {
@@ -89,7 +93,13 @@ func (l *leader) serveApp(a *app, r *http.Request) (api.App, error) {
 	}
 	query := protocol.FindDroplet{Filter: protocol.Filter{App: a.id}, IncludeStats: true}
 	byID := map[string]*api.Instance{}
+	quoted := map[string]bool{}
 	for i, in := range view.Instances {
+		if in.Flapping && !quoted[in.Process] {
+			ctx, cancel := context.WithTimeout(r.Context(), quoteLimit)
+			quoted[in.Process], view.Instances[i].LastLines = true, l.lastLines(ctx, a, in.ID)
+			cancel()
+		}
 		if in.State == string(protocol.Running) && in.Reason == "" {
 			query.Instances, byID[in.ID] = append(query.Instances, in.ID), &view.Instances[i]
 		}

@@ -191,13 +191,13 @@ func (c *cluster) obey(m *model, orders Orders) {
 	changed := orders.RollCall
 	for _, update := range orders.Updates {
 		for _, in := range m.instances {
-			if !m.cutOff && in.Version == update.OnlyVersion {
-				in.start.URIs = update.URIs
+			if !m.cutOff && in.Version == update.Message.OnlyVersion {
+				in.start.URIs = update.Message.URIs
 			}
 		}
 	}
 	for _, stop := range orders.Stops {
-		changed = c.reaches(m) && c.stop(m, stop) || changed
+		changed = c.reaches(m) && c.stop(m, stop.Message) || changed
 	}
 	for _, start := range orders.Starts {
 		if start.Node == m.id && c.reaches(m) {

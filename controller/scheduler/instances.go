@@ -35,6 +35,7 @@ type instance struct {
 	stopSent  time.Time
 	routesRev int // 0 if its routes are not known
 	discard   bool
+	lastList  int // the last of its node's lists to have it
 
 	exitStatus      int
 	exitDescription string
@@ -58,7 +59,7 @@ func (in *instance) ended() bool { return in.state == protocol.Crashed || in.sta
 func (in *instance) live() bool  { return !in.ended() && in.stopSent.IsZero() }
 
 // evicted instances serve until they are replaced.
-func (in *instance) evicted() bool { return in.state == protocol.Evacuating || in.node.leaving }
+func (in *instance) evicted() bool { return in.state == protocol.Evacuating || in.node.emptying() }
 
 func (a *app) historyOf(at slot) *history {
 	if a.history[at] == nil {
@@ -80,6 +81,9 @@ func (s *Scheduler) Heartbeat(beat protocol.Heartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.heardFrom(beat.Agent)
+	if n.session != nil {
+		return
+	}
 	s.roomGrew = s.roomGrew || n.lastHeartbeat.IsZero()
 	// A 2013 agent announces an instance that has come up with a heartbeat that lists it alone. Only ours advertise an IP.
 	partial := false
@@ -88,16 +92,30 @@ func (s *Scheduler) Heartbeat(beat protocol.Heartbeat) {
 		partial = known == nil || known.state != protocol.Running
 	}
 	n.listed = len(beat.Instances)
-	listed := make(map[string]bool, len(beat.Instances))
-	for _, status := range beat.Instances {
-		if status.Partition == s.partition && status.ID != "" && status.Index >= 0 {
-			listed[status.ID] = true
-			s.observe(s.instance(n, status.Instance), status)
+	s.list(n, beat.Instances, !partial)
+}
+
+func (s *Scheduler) ours(name protocol.Instance) bool {
+	return name.Partition == s.partition && name.ID != "" && name.Index >= 0
+}
+
+// list takes the states of some of a node's instances, or of them all.
+func (s *Scheduler) list(n *node, statuses []protocol.InstanceStatus, whole bool) {
+	// The crashes in a node's first list were news to an earlier leader.
+	news := !n.lastHeartbeat.IsZero()
+	n.lists++
+	for _, status := range statuses {
+		if s.ours(status.Instance) {
+			in := s.instance(n, status.Instance)
+			in.lastList = n.lists
+			s.observe(in, status, news)
 		}
 	}
-	for id, in := range n.instances {
-		if !listed[id] && !partial {
-			s.remove(in)
+	if whole {
+		for _, in := range n.instances {
+			if in.lastList != n.lists {
+				s.remove(in)
+			}
 		}
 	}
 	s.knowContents(n)
@@ -108,7 +126,7 @@ func (s *Scheduler) Exited(exit protocol.Exited) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.nodeOf(exit)
-	if n == nil || exit.Partition != s.partition || exit.ID == "" || exit.Index < 0 {
+	if n == nil || !s.ours(exit.Instance) {
 		return
 	}
 	status := protocol.InstanceStatus{Instance: exit.Instance, State: protocol.Stopped, Since: protocol.At(time.Now())}
@@ -123,7 +141,7 @@ func (s *Scheduler) Exited(exit protocol.Exited) {
 	}
 	// An exit may follow the heartbeat that dropped its instance. It must not be taken for that of a newer start.
 	if n.instances[exit.ID] != nil || status.State == protocol.Crashed {
-		s.observe(s.instance(n, exit.Instance), status)
+		s.observe(s.instance(n, exit.Instance), status, !n.lastHeartbeat.IsZero())
 	}
 }
 
@@ -165,11 +183,12 @@ func (s *Scheduler) instance(n *node, name protocol.Instance) *instance {
 	return found
 }
 
-func (s *Scheduler) observe(in *instance, status protocol.InstanceStatus) {
+func (s *Scheduler) observe(in *instance, status protocol.InstanceStatus, news bool) {
 	if in.state == status.State || in.ended() {
 		return
 	}
-	in.state, in.since, in.noticed = status.State, status.Since.Time(), time.Now()
+	s.setState(in, status.State)
+	in.since, in.noticed = status.Since.Time(), time.Now()
 	s.mark(in.app)
 	if in.state != protocol.Crashed {
 		return
@@ -187,20 +206,33 @@ func (s *Scheduler) observe(in *instance, status protocol.InstanceStatus) {
 	case in.exitStatus <= 0 && strings.HasPrefix(in.exitDescription, noRoomPrefix):
 		in.discard, h.started = true, false
 		in.node.fullUntil = time.Now().Add(refusalPause)
+		s.fullUntil = in.node.fullUntil
 	case h.last.ID != in.id:
 		if time.Since(h.lastAt) > crashMemory {
 			h.crashes = 0
 		}
 		h.crashes++
 		h.last, h.lastAt = in.view(), time.Now()
-		// The crashes in a node's first heartbeat were news to an earlier leader.
-		if !in.node.lastHeartbeat.IsZero() {
+		if news {
 			s.out.Crashes = append(s.out.Crashes, Crash{App: in.app.id, Instance: h.last})
 		}
 	}
 }
 
+// setState keeps count of the starts under way, whose end may let another begin.
+func (s *Scheduler) setState(in *instance, state protocol.State) {
+	if in.state == protocol.Starting {
+		in.node.starting--
+	}
+	if in.state = state; state == protocol.Starting {
+		in.node.starting++
+	} else if in.node.settings.MaxStarts > 0 {
+		s.roomGrew = true
+	}
+}
+
 func (s *Scheduler) remove(in *instance) {
+	s.setState(in, protocol.Stopped)
 	delete(in.app.instances, in)
 	delete(in.node.instances, in.id)
 	delete(in.node.pending, in)

@@ -1,8 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -24,12 +22,18 @@ type node struct {
 	id        string
 	advert    protocol.Advert
 	stacks    []string // those that it stages on
-	free      room     // the advert, less what was placed since
+	free      room     // the advert, less what was placed since; only setFree changes it
 	returning []loan
 	listed    int // the instances in its last heartbeat, of every partition
 	builds    map[*Build]bool
 	instances map[string]*instance // by id
 	pending   map[*instance]bool   // started, and not yet reported
+
+	lists    int      // how many it has sent
+	starting int      // how many of its instances are STARTING
+	session  *session // nil unless it has registered
+	settings api.NodeSettings
+	refused  string // why
 
 	awaited       bool // in the last leader's roster
 	leaving       bool
@@ -45,7 +49,10 @@ func (s *Scheduler) node(id string) *node {
 	if n == nil {
 		n = &node{id: id, builds: map[*Build]bool{}, instances: map[string]*instance{}, pending: map[*instance]bool{}}
 		s.nodes[id] = n
+		s.byRoom = slices.Insert(s.byRoom, s.rankOf(n), n)
+		s.zones[""]++
 		s.rosterChanged = true
+		s.judge(n)
 	}
 	return n
 }
@@ -59,7 +66,9 @@ func (s *Scheduler) heardFrom(id string) *node {
 	if n.silent {
 		n.silent = false
 		s.doubtRoutes(n)
-		s.rollCall()
+		if n.session == nil {
+			s.rollCall()
+		}
 		s.roomGrew = true
 	}
 	return n
@@ -76,9 +85,13 @@ func (s *Scheduler) doubtRoutes(n *node) {
 // knowContents records that the node has said what it runs.
 func (s *Scheduler) knowContents(n *node) {
 	n.lastHeartbeat = time.Now()
+	s.stopAwaiting(n)
+}
+
+func (s *Scheduler) stopAwaiting(n *node) {
 	if n.awaited {
 		n.awaited = false
-		if !s.recovering() {
+		if s.awaited--; s.awaited == 0 {
 			s.markAll()
 		}
 	}
@@ -89,7 +102,10 @@ func (s *Scheduler) Advert(advert protocol.Advert) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.heardFrom(advert.ID)
-	before, wasUsable := n.free, n.usable()
+	if n.session != nil {
+		return
+	}
+	s.roomGrew = s.roomGrew || !n.usable()
 	s.setLeaving(n, false)
 	if len(advert.AppCounts) == 0 && time.Since(n.lastHeartbeat) > heartbeatLife {
 		for _, in := range n.instances {
@@ -102,22 +118,39 @@ func (s *Scheduler) Advert(advert protocol.Advert) {
 	for _, count := range advert.AppCounts {
 		counted += count
 	}
-	if counted <= n.listed {
+	advert.AppCounts = nil
+	s.setAdvert(n, advert, counted > n.listed)
+}
+
+func (s *Scheduler) setAdvert(n *node, advert protocol.Advert, stopping bool) {
+	if !stopping {
 		n.returning = slices.DeleteFunc(n.returning, func(l loan) bool { return n.instances[l.id] == nil })
 	}
-	advert.AppCounts = nil
-	n.advert, n.free = advert, advertised(advert)
+	free := advertised(advert)
 	for in := range n.pending {
-		n.free = n.free.minus(in.size)
+		free = free.minus(in.size)
 	}
-	s.roomGrew = s.roomGrew || !wasUsable || !before.holds(n.free)
+	s.roomGrew = s.roomGrew || !n.free.holds(free) || !slices.Equal(n.advert.Stacks, advert.Stacks)
+	s.zones[advert.Placement.Zone]++
+	s.leaveZone(n)
+	n.advert = advert
+	s.setFree(n, free)
+}
+
+func (s *Scheduler) leaveZone(n *node) {
+	zone := n.advert.Placement.Zone
+	if s.zones[zone]--; s.zones[zone] == 0 {
+		delete(s.zones, zone)
+	}
 }
 
 // StagingAdvert takes a staging.advertise.
 func (s *Scheduler) StagingAdvert(advert protocol.Advert) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heardFrom(advert.ID).stacks = advert.Stacks
+	if n := s.heardFrom(advert.ID); n.session == nil {
+		n.stacks = advert.Stacks
+	}
 }
 
 // Hello takes a dea.start: the agent is a new process, which knows nothing of what was sent to the old one.
@@ -125,6 +158,7 @@ func (s *Scheduler) Hello(hello protocol.Hello) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.heardFrom(hello.ID)
+	n.session = nil
 	s.setLeaving(n, false)
 	s.doubtRoutes(n)
 	for in := range n.pending {
@@ -148,28 +182,31 @@ func (s *Scheduler) setLeaving(n *node, leaving bool) {
 		return
 	}
 	n.leaving, s.rosterChanged, s.roomGrew = leaving, true, true
-	for _, in := range n.instances {
-		s.mark(in.app)
-	}
+	s.markAppsOn(n)
 	for in := range n.pending {
 		s.remove(in)
 	}
 }
 
-// usable says whether the node takes work.
-func (n *node) usable() bool {
-	return n.advert.ID != "" && !n.lastHeartbeat.IsZero() && !n.leaving && !n.silent
+func (s *Scheduler) markAppsOn(n *node) {
+	for _, in := range n.instances {
+		s.mark(in.app)
+	}
 }
 
-// recovering says whether instances may be running that we have not been told of.
-func (s *Scheduler) recovering() bool {
-	for _, n := range s.nodes {
-		if n.awaited {
-			return true
-		}
-	}
-	return false
+// heard says whether the node has said both what it has and what it runs.
+func (n *node) heard() bool { return n.advert.ID != "" && !n.lastHeartbeat.IsZero() }
+
+// usable says whether the node takes work.
+func (n *node) usable() bool {
+	return n.heard() && !n.silent && !n.emptying() && n.unhealthy() == ""
 }
+
+// emptying says whether its instances are to move.
+func (n *node) emptying() bool { return n.leaving || n.settings.Drained || n.refused != "" }
+
+// recovering says whether instances may be running that we have not been told of.
+func (s *Scheduler) recovering() bool { return s.awaited > 0 }
 
 func (s *Scheduler) roster() []string {
 	roster := []string{}
@@ -192,13 +229,14 @@ func (s *Scheduler) checkNodes() {
 		staying++
 		if now.Sub(n.lastSeen) > probeAfter {
 			quiet++
-			s.locate()
+			if n.session == nil { // one that has registered is already trying to reach us
+				s.locate()
+			}
 		} else if now.Sub(n.lastHeartbeat) > heartbeatLife {
 			s.rollCall()
 		}
 		if n.awaited && !n.firstSeen.IsZero() && now.Sub(n.firstSeen) > doubtFor {
-			n.awaited = false // it lives, but sends its heartbeats elsewhere
-			s.markAll()
+			s.stopAwaiting(n) // it lives, but sends its heartbeats elsewhere
 		}
 	}
 	limit := silentFor
@@ -232,10 +270,10 @@ func (s *Scheduler) forget(n *node) {
 		s.remove(in)
 	}
 	delete(s.nodes, n.id)
+	s.unrank(n)
+	s.leaveZone(n)
 	s.rosterChanged = true
-	if n.awaited {
-		s.markAll()
-	}
+	s.stopAwaiting(n)
 }
 
 func (s *Scheduler) locate() {
@@ -249,31 +287,4 @@ func (s *Scheduler) rollCall() {
 	if time.Since(s.lastRollCall) >= probeAfter {
 		s.lastRollCall, s.out.RollCall = time.Now(), true
 	}
-}
-
-// Nodes lists those that take work.
-func (s *Scheduler) Nodes() []api.Node {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	nodes := []api.Node{}
-	for _, id := range slices.Sorted(maps.Keys(s.nodes)) {
-		n := s.nodes[id]
-		if !n.usable() {
-			continue
-		}
-		view := api.Node{
-			ID: id, IP: n.advert.IP, Zone: cmp.Or(n.advert.Placement.Zone, "default"), Stacks: n.advert.Stacks,
-			Stages: len(n.stacks) > 0, FreeMemoryMB: max(n.free.memoryMB, 0), LastSeen: n.lastSeen,
-		}
-		if n.advert.DiskMB != nil {
-			view.FreeDiskMB = new(max(n.free.diskMB, 0))
-		}
-		for _, in := range n.instances {
-			if in.live() {
-				view.Instances++
-			}
-		}
-		nodes = append(nodes, view)
-	}
-	return nodes
 }

@@ -2,13 +2,13 @@ package scheduler
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"dea/internal/api"
 	"dea/internal/protocol"
 )
 
@@ -71,36 +71,120 @@ func (n *node) offers(stack string) bool {
 	return n.usable() && slices.Contains(n.advert.Stacks, stack)
 }
 
-// choose picks the zone with the fewest of the group's instances, then the node with the fewest, then the most memory.
+func (n *node) has(labels protocol.Labels) bool {
+	for name, value := range labels {
+		switch {
+		case name == protocol.LabelZone && n.zone() == value:
+		case n.session == nil || n.session.facts.Labels[name] != value:
+			return false
+		}
+	}
+	return true
+}
+
+// relabelled says whether the node has come back without a label that the group needs.
+func (n *node) relabelled(group *Group) bool { return n.session != nil && !n.has(group.Labels) }
+
+func (n *node) zone() string { return cmp.Or(n.advert.Placement.Zone, "default") }
+
+func (n *node) startsFull() bool {
+	return n.settings.MaxStarts > 0 && n.starting+len(n.pending) >= n.settings.MaxStarts
+}
+
+// rankOf is a node's place in byRoom.
+func (s *Scheduler) rankOf(n *node) int {
+	rank, _ := slices.BinarySearchFunc(s.byRoom, n, func(a, b *node) int {
+		if a.free.memoryMB != b.free.memoryMB {
+			return a.free.memoryMB - b.free.memoryMB
+		}
+		return strings.Compare(a.id, b.id)
+	})
+	return rank
+}
+
+func (s *Scheduler) unrank(n *node) {
+	rank := s.rankOf(n)
+	s.byRoom = slices.Delete(s.byRoom, rank, rank+1)
+}
+
+func (s *Scheduler) setFree(n *node, free room) {
+	if n.free != free {
+		s.unrank(n)
+		n.free = free
+		s.byRoom = slices.Insert(s.byRoom, s.rankOf(n), n)
+	}
+}
+
+// choose spreads: the zone with the fewest of the group's instances, then the node with the fewest, then the most
+// memory. Or it packs: the least memory that is enough. Either way the search mostly ends within a few nodes.
 func (s *Scheduler) choose(group *Group, counts spread) *node {
+	now, need := time.Now(), group.size()
+	takes := func(n *node) bool {
+		return n.free.holds(need) && n.offers(group.Start.Stack) && n.has(group.Labels) && !n.startsFull() && !now.Before(n.fullUntil)
+	}
+	roomy := s.byRoom[s.rankOf(&node{free: need}):]
+	if s.rules.Policy.Placement == api.Pack {
+		if i := slices.IndexFunc(roomy, takes); i >= 0 {
+			return roomy[i]
+		}
+		return nil
+	}
+	fewestInZone := math.MaxInt
+	for zone := range s.zones {
+		fewestInZone = min(fewestInZone, counts.byZone[zone])
+	}
 	var best *node
 	var bestZone, bestCount int
-	now, need := time.Now(), group.size()
-	for _, n := range s.nodes {
-		if !n.free.holds(need) || !n.offers(group.Start.Stack) || now.Before(n.fullUntil) {
+	for _, n := range slices.Backward(roomy) {
+		zone, count := counts.byZone[n.advert.Placement.Zone], counts.byNode[n]
+		if best != nil && cmp.Or(zone-bestZone, count-bestCount) >= 0 || !takes(n) {
 			continue
 		}
-		zone, count := counts.byZone[n.advert.Placement.Zone], counts.byNode[n]
-		if best == nil || cmp.Or(zone-bestZone, count-bestCount, best.free.memoryMB-n.free.memoryMB) < 0 {
-			best, bestZone, bestCount = n, zone, count
+		if best, bestZone, bestCount = n, zone, count; zone == fewestInZone && count == 0 {
+			break
 		}
 	}
 	return best
 }
 
-const noNodes = "no node is connected"
+const (
+	noNodes       = "no node is connected"
+	awaitingNodes = "the controller has just started, and waits to hear from every node"
+	startsQueued  = "the nodes with room are at their limit of starts under way"
+)
+
+// whyNoNode is empty if some node takes work.
+func (s *Scheduler) whyNoNode() string {
+	reason := noNodes
+	for _, n := range s.byRoom {
+		if n.usable() {
+			return ""
+		}
+		if n.heard() && !n.silent && !n.leaving {
+			reason = "every node is drained, unhealthy or refused; dea nodes says which"
+		}
+	}
+	return reason
+}
 
 // whyNoRoom explains a failure of choose. soon says that stops and builds under way would free enough.
 func (s *Scheduler) whyNoRoom(group *Group) (reason string, soon bool) {
+	if reason := s.whyNoNode(); reason != "" {
+		return reason, false
+	}
 	need := group.size()
 	var most room
-	anyNode, anyStack := false, false
-	for _, n := range s.nodes {
-		anyNode = anyNode || n.usable()
+	anyStack, anyLabelled := false, false
+	for _, n := range s.byRoom {
 		if !n.offers(group.Start.Stack) {
 			continue
 		}
-		anyStack = true
+		if anyStack = true; !n.has(group.Labels) {
+			continue
+		}
+		if anyLabelled = true; n.free.holds(need) && n.startsFull() {
+			return startsQueued, true
+		}
 		most = room{max(most.memoryMB, n.free.memoryMB), max(most.diskMB, n.free.diskMB)}
 		later := n.free
 		for _, loan := range n.returning {
@@ -111,79 +195,20 @@ func (s *Scheduler) whyNoRoom(group *Group) (reason string, soon bool) {
 		}
 		soon = soon || later != n.free && later.holds(need)
 	}
+	none := "no node"
+	if len(group.Labels) > 0 {
+		none += " with " + group.Labels.String()
+	}
 	switch {
-	case !anyNode:
-		return noNodes, false
 	case !anyStack:
 		return fmt.Sprintf("no node has the stack %q", group.Start.Stack), false
+	case !anyLabelled:
+		return none + " takes work; dea nodes shows their labels", false
 	case most.memoryMB < need.memoryMB:
-		return fmt.Sprintf("no node has %d MB of memory free (the most is %d MB)", need.memoryMB, most.memoryMB), soon
+		return fmt.Sprintf("%s has %d MB of memory free (the most is %d MB)", none, need.memoryMB, most.memoryMB), soon
 	case most.diskMB < need.diskMB:
-		return fmt.Sprintf("no node has %d MB of disk free (the most is %d MB)", need.diskMB, most.diskMB), soon
+		return fmt.Sprintf("%s has %d MB of disk free (the most is %d MB)", none, need.diskMB, most.diskMB), soon
 	default:
-		return fmt.Sprintf("no node has room for another instance of %d MB of memory and %d MB of disk", need.memoryMB, need.diskMB), soon
+		return fmt.Sprintf("%s has room for another instance of %d MB of memory and %d MB of disk", none, need.memoryMB, need.diskMB), soon
 	}
-}
-
-// leastBuild is what a node reserves for staging by default.
-var leastBuild = room{memoryMB: 1024, diskMB: 4096}
-
-// Build is a staging that a node was chosen for.
-type Build struct {
-	Node string
-	// Lost is closed if the node restarts or goes silent, after which no reply will come.
-	Lost chan struct{}
-	size room
-}
-
-// BeginBuild chooses the node with the fewest builds, then the most memory. A busy one queues the build itself.
-func (s *Scheduler) BeginBuild(stack string, limits protocol.Limits) (*Build, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	size := room{max(leastBuild.memoryMB, limits.MemoryMB), max(leastBuild.diskMB, limits.DiskMB)}
-	var stagers []*node
-	var others []string
-	for _, n := range s.nodes {
-		switch {
-		case !n.usable():
-		case slices.Contains(n.stacks, stack):
-			stagers = append(stagers, n)
-		default:
-			others = append(others, n.stacks...)
-		}
-	}
-	if len(stagers) == 0 {
-		s.locate()
-		s.signal()
-		if slices.Sort(others); len(others) > 0 {
-			return nil, fmt.Errorf("no node has the stack %q; choose one of %s with -s, or add it with dea stack add",
-				stack, strings.Join(slices.Compact(others), ", "))
-		}
-		return nil, errors.New("no node that builds apps is connected; check dea nodes and the agents' logs")
-	}
-	if roomy := slices.DeleteFunc(slices.Clone(stagers), func(n *node) bool { return !n.free.holds(size) }); len(roomy) > 0 {
-		stagers = roomy
-	}
-	best := slices.MinFunc(stagers, func(a, b *node) int {
-		return cmp.Or(len(a.builds)-len(b.builds), b.free.memoryMB-a.free.memoryMB)
-	})
-	build := &Build{Node: best.id, Lost: make(chan struct{}), size: size}
-	best.builds[build] = true
-	return build, nil
-}
-
-// EndBuild must follow every BeginBuild.
-func (s *Scheduler) EndBuild(build *Build) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n := s.nodes[build.Node]; n != nil {
-		delete(n.builds, build)
-	}
-}
-
-func (n *node) loseBuilds() {
-	for build := range n.builds {
-		close(build.Lost)
-	}
-	clear(n.builds)
 }

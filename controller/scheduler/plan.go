@@ -37,14 +37,27 @@ type Plan struct {
 	Serving []Group
 	// KeepCrashesOf names the releases whose crashed instances stay on their nodes, for their logs.
 	KeepCrashesOf []int
+	Grown         Grown
+}
+
+// Grown says that the instances which began under one release were resized into another. Their version stays.
+type Grown struct{ From, To int }
+
+// release is the one that instances of a version are shown under.
+func (p Plan) release(version Version) int {
+	if version.Release == p.Grown.From {
+		return p.Grown.To
+	}
+	return version.Release
 }
 
 // Group is the instances of one process type.
 type Group struct {
 	Version Version
 	Count   int
-	Once    bool           // started at most once, however it ends
-	Start   protocol.Start // without what the scheduler knows: app, version, index, partition and URIs
+	Labels  protocol.Labels // that its nodes must have
+	Once    bool            // started at most once, however it ends
+	Start   protocol.Start  // without what the scheduler knows: app, version, index, partition and URIs
 }
 
 func (p Plan) group(process string) *Group {

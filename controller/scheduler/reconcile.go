@@ -34,7 +34,7 @@ type pass struct {
 	due        time.Time
 	status     Status
 	shortage   map[string]*shortage
-	stops      []string
+	stops      idsByNode
 }
 
 // seat is a slot whatever the version: what an instance takes over from its predecessor.
@@ -56,10 +56,7 @@ func (s *Scheduler) reconcile(a *app, recovering bool) {
 	}
 	p.stopExtras()
 	p.updateRoutes()
-	if len(p.stops) > 0 {
-		filter := protocol.Filter{App: a.id, Instances: p.stops}
-		s.out.Stops = append(s.out.Stops, protocol.Stop{Filter: filter, DrainSeconds: drainSeconds})
-	}
+	p.orderStops(p.stops, protocol.Stop{DrainSeconds: drainSeconds})
 
 	maps.DeleteFunc(a.history, func(at slot, _ *history) bool {
 		return !a.plan.wants(at.version, at.index) && !a.plan.serves(at.version)
@@ -108,7 +105,7 @@ func (p *pass) survey() {
 func (p *pass) holder(group *Group, index int) *instance {
 	var best *instance
 	for _, in := range p.seats[seat{group.Version.Process, index}] {
-		if in.version == group.Version && (group.Once || !in.evicted()) && (best == nil || rank(in, best) < 0) {
+		if in.version == group.Version && (group.Once || !in.evicted() && !in.node.relabelled(group)) && (best == nil || rank(in, best) < 0) {
 			best = in
 		}
 	}
@@ -194,16 +191,20 @@ func (p *pass) fill(group *Group, proven bool) {
 }
 
 func (p *pass) updateRoutes() {
-	updated := map[Version]bool{}
+	type audience struct {
+		address string
+		version Version
+	}
+	updated := map[audience]bool{}
 	for in := range p.a.instances {
 		if in.version.Process != api.ProcessWeb || in.id == "" || !in.live() || in.node.silent || in.routesRev == p.a.routesRev {
 			continue
 		}
 		in.routesRev = p.a.routesRev
-		if !updated[in.version] {
-			updated[in.version] = true
-			uris := append([]string{}, p.a.plan.URIs...)
-			p.out.Updates = append(p.out.Updates, protocol.Update{App: p.a.id, URIs: uris, OnlyVersion: in.version.String()})
+		if to := (audience{in.node.address(), in.version}); !updated[to] {
+			updated[to] = true
+			update := protocol.Update{App: p.a.id, URIs: append([]string{}, p.a.plan.URIs...), OnlyVersion: in.version.String()}
+			p.out.Updates = append(p.out.Updates, Update{Node: to.address, Message: update})
 		}
 	}
 }

@@ -25,7 +25,14 @@ type Scheduler struct {
 	dirty   map[*app]bool
 	waiting map[*app]bool // those with an instance that no node has room for
 	nodes   map[string]*node
+	byRoom  []*node        // all of them, by free memory, the least first
+	zones   map[string]int // how many nodes each has
+	awaited int            // how many nodes are
+	rules   Rules
 	out     Orders
+
+	shortages map[demand]verdict // holds until a Step ends or places something
+	fullUntil time.Time          // the latest of the nodes'
 
 	rosterChanged bool
 	roomGrew      bool
@@ -39,12 +46,31 @@ type Scheduler struct {
 type Orders struct {
 	// Roster, unless nil, is the nodes that the next leader must hear from. It is stored before anything starts.
 	Roster   []string
-	Updates  []protocol.Update
-	Stops    []protocol.Stop
+	Answers  []Answer
+	Updates  []Update
+	Stops    []Stop
 	Starts   []Start
 	Locate   bool // ask for adverts
 	RollCall bool // ask for heartbeats
 	Crashes  []Crash
+}
+
+// Answer is for a node's registration or numbered heartbeat.
+type Answer struct {
+	Node    string
+	Message protocol.NodeAnswer
+}
+
+// Update is for one registered node or, with no Node, for all.
+type Update struct {
+	Node    string
+	Message protocol.Update
+}
+
+// Stop is for one registered node or, with no Node, for all.
+type Stop struct {
+	Node    string
+	Message protocol.Stop
 }
 
 // Start is a start message and the node that it is for.
@@ -82,12 +108,15 @@ func New(partition string, roster []string) *Scheduler {
 		dirty:     map[*app]bool{},
 		waiting:   map[*app]bool{},
 		nodes:     map[string]*node{},
+		zones:     map[string]int{},
+		shortages: map[demand]verdict{},
 		deafUntil: time.Now(),
 	}
 	for _, id := range roster {
 		n := s.node(id)
 		n.awaited, n.lastSeen = true, time.Now()
 	}
+	s.awaited = len(s.nodes)
 	s.locate()
 	s.rollCall()
 	return s
@@ -114,7 +143,7 @@ func (s *Scheduler) Wake() <-chan struct{} { return s.wake }
 func (s *Scheduler) Step() (orders Orders, done func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.roomGrew {
+	if s.roomGrew && !s.recovering() {
 		maps.Copy(s.dirty, s.waiting)
 		s.roomGrew = false
 	}
@@ -128,6 +157,7 @@ func (s *Scheduler) Step() (orders Orders, done func()) {
 			}
 		}
 		s.dirty = map[*app]bool{}
+		clear(s.shortages)
 	}
 	if s.rosterChanged {
 		s.out.Roster, s.rosterChanged = s.roster(), false

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"slices"
+
 	"dea/internal/api"
 	"dea/internal/protocol"
 )
@@ -60,7 +62,8 @@ func (p *pass) launch(group *Group, index int, n *node) {
 		state: protocol.Born, since: p.now, noticed: p.now, routesRev: p.a.routesRev,
 	}
 	p.a.instances[in], n.pending[in] = true, true
-	n.free = n.free.minus(in.size)
+	p.setFree(n, n.free.minus(in.size))
+	clear(p.shortages)
 	if group.Once {
 		p.a.historyOf(slot{group.Version, index}).started = true
 	}
@@ -79,22 +82,44 @@ func (p *pass) noteShortage(group *Group) {
 	if earlier := p.a.shortage[group.Version.Process]; earlier != nil {
 		short.since = earlier.since
 	}
-	var soon bool
-	short.reason, soon = p.whyNoRoom(group)
-	awaited := p.recovering && short.reason != noNodes
-	if awaited {
-		short.reason = "the controller has just started, and waits to hear from every node"
-	}
-	if p.before(short.since.Add(roomPatience)) || awaited || soon && (p.a.plan.Trial || group.Once) {
+	found := p.verdictOn(group)
+	short.reason = found.reason
+	switch {
+	case found.reason == awaitingNodes, found.reason == startsQueued: // their end brings us back here
+		p.status.Busy = true
+	case p.before(short.since.Add(roomPatience)), found.soon && (p.a.plan.Trial || group.Once):
 		p.status.Busy = true
 		p.locate()
 		p.before(p.now.Add(askInterval))
 	}
-	for _, n := range p.nodes {
-		p.before(n.fullUntil)
-	}
+	p.before(p.fullUntil)
 	if p.shortage == nil {
 		p.shortage = map[string]*shortage{}
 	}
 	p.shortage[group.Version.Process], p.status.Reason = short, short.reason
+}
+
+// demand is all that the cause of a shortage depends on, besides the nodes.
+type demand struct {
+	size          room
+	stack, labels string
+}
+
+type verdict struct {
+	reason string
+	soon   bool
+}
+
+// verdictOn looks at the nodes once for all the apps that wait for the same thing.
+func (p *pass) verdictOn(group *Group) verdict {
+	if p.recovering && slices.ContainsFunc(p.byRoom, (*node).heard) {
+		return verdict{reason: awaitingNodes}
+	}
+	wanted := demand{group.size(), group.Start.Stack, group.Labels.String()}
+	found, known := p.shortages[wanted]
+	if !known {
+		found.reason, found.soon = p.whyNoRoom(group)
+		p.shortages[wanted] = found
+	}
+	return found
 }

@@ -39,7 +39,7 @@ type Report struct {
 func (in *instance) view() Instance {
 	view := Instance{ExitStatus: in.exitStatus, Instance: api.Instance{
 		ID: in.id, Process: in.version.Process, Index: in.index, State: string(in.state), Node: in.node.id,
-		Release: in.version.Release, Since: in.since, ExitDescription: in.exitDescription,
+		Release: in.app.plan.release(in.version), Since: in.since, ExitDescription: in.exitDescription,
 	}}
 	if in.state == protocol.Born {
 		view.State = string(protocol.Starting)
@@ -118,13 +118,14 @@ func (view Instance) with(h *history) Instance {
 
 // vacancy describes a slot with no live instance. If it shows a kept crash, it takes that from the map.
 func (a *app) vacancy(at slot, kept map[string]Instance) Instance {
-	view := Instance{Instance: api.Instance{Process: at.version.Process, Index: at.index, State: api.Waiting, Release: at.version.Release}}
+	view := Instance{Instance: api.Instance{Process: at.version.Process, Index: at.index, State: api.Waiting, Release: a.plan.release(at.version)}}
 	h := a.history[at]
 	if short := a.shortage[at.version.Process]; short != nil {
 		view.Reason, view.Since = short.reason, short.since
 	}
 	if restart := h.restartAt(); time.Now().Before(restart) {
 		view = h.last
+		view.Flapping = true
 		view.Reason = fmt.Sprintf("flapping: it crashed %d times, and is started again %s after the last", h.crashes, restart.Sub(h.lastAt))
 		delete(kept, view.ID)
 	}

@@ -36,7 +36,7 @@ func (p *pass) stop(in *instance) bool {
 
 func (p *pass) sendStop(in *instance) {
 	in.stopSent = p.now
-	p.stops = append(p.stops, in.id)
+	p.stops.add(in)
 	p.before(p.now.Add(repeatStop))
 }
 
@@ -58,16 +58,31 @@ func (p *pass) discardCrashes() {
 			newest[at] = in
 		}
 	}
-	var ids []string
+	var ids idsByNode
 	for _, in := range crashed {
 		in.discard = in != newest[place{seat{in.version.Process, in.index}, in.version.Release}] ||
-			!slices.Contains(p.a.plan.KeepCrashesOf, in.version.Release)
+			!slices.Contains(p.a.plan.KeepCrashesOf, p.a.plan.release(in.version))
 		if in.discard && p.now.Sub(in.stopSent) >= repeatStop {
-			in.stopSent, ids = p.now, append(ids, in.id)
+			in.stopSent = p.now
+			ids.add(in)
 		}
 	}
-	if len(ids) > 0 {
-		filter := protocol.Filter{App: p.a.id, Instances: ids, States: []protocol.State{protocol.Crashed}}
-		p.out.Stops = append(p.out.Stops, protocol.Stop{Filter: filter})
+	p.orderStops(ids, protocol.Stop{Filter: protocol.Filter{States: []protocol.State{protocol.Crashed}}})
+}
+
+// idsByNode holds instances' ids under their nodes' addresses.
+type idsByNode map[string][]string
+
+func (ids *idsByNode) add(in *instance) {
+	if *ids == nil {
+		*ids = idsByNode{}
+	}
+	(*ids)[in.node.address()] = append((*ids)[in.node.address()], in.id)
+}
+
+func (p *pass) orderStops(ids idsByNode, stop protocol.Stop) {
+	for address, instances := range ids {
+		stop.App, stop.Instances = p.a.id, instances
+		p.out.Stops = append(p.out.Stops, Stop{Node: address, Message: stop})
 	}
 }

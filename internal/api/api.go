@@ -35,18 +35,19 @@ const (
 
 // App is what is wanted of an app, and what runs.
 type App struct {
-	ID         string     `json:"id"`
-	Name       string     `json:"name"`
-	State      AppState   `json:"state"`
-	Release    int        `json:"release"` // the one that serves; 0 before any has
-	Stack      string     `json:"stack"`
-	Buildpacks []string   `json:"buildpacks"`
-	Routes     []string   `json:"routes"` // host[/path]
-	URLs       []string   `json:"urls"`   // the routes, with the router's scheme and port
-	Processes  []Process  `json:"processes"`
-	Instances  []Instance `json:"instances"` // one for each wanted index, and both releases' during a rollout
-	Crashes    []Instance `json:"crashes"`   // ended instances, not in Instances, whose files can be read; oldest first
-	Created    time.Time  `json:"created"`
+	ID         string          `json:"id"`
+	Name       string          `json:"name"`
+	State      AppState        `json:"state"`
+	Release    int             `json:"release"` // the one that serves; 0 before any has
+	Stack      string          `json:"stack"`
+	Buildpacks []string        `json:"buildpacks"`
+	NodeLabels protocol.Labels `json:"node_labels,omitempty"` // that its nodes must have
+	Routes     []string        `json:"routes"`                // host[/path]
+	URLs       []string        `json:"urls"`                  // the routes, with the router's scheme and port
+	Processes  []Process       `json:"processes"`
+	Instances  []Instance      `json:"instances"` // one for each wanted index, and both releases' during a rollout
+	Crashes    []Instance      `json:"crashes"`   // ended instances, not in Instances, whose files can be read; oldest first
+	Created    time.Time       `json:"created"`
 }
 
 // Process is one process type of an app.
@@ -74,9 +75,11 @@ type Instance struct {
 	Since   time.Time `json:"since,omitzero"`
 	// ExitDescription is why the last instance at this index ended, also once another has taken its place.
 	ExitDescription string          `json:"exit_description"`
-	Crashes         int             `json:"crashes"`          // at this index, lately
-	Reason          string          `json:"reason,omitempty"` // what it waits for
-	Usage           *protocol.Usage `json:"usage,omitempty"`  // only from Client.AppWithUsage
+	Crashes         int             `json:"crashes"`              // at this index, lately
+	Flapping        bool            `json:"flapping,omitempty"`   // it waits out a back-off
+	LastLines       string          `json:"last_lines,omitempty"` // of a process type's first that flaps; untrusted, and only with usage
+	Reason          string          `json:"reason,omitempty"`     // what it waits for
+	Usage           *protocol.Usage `json:"usage,omitempty"`      // only from Client.AppWithUsage
 }
 
 // ReleaseState says what became of a release.
@@ -106,19 +109,6 @@ type Event struct {
 	Type    string    `json:"type"`
 	Actor   string    `json:"actor,omitempty"` // the name of the token that asked for it; empty for the platform itself
 	Message string    `json:"message"`
-}
-
-// Node is an agent that the controller hears from.
-type Node struct {
-	ID           string    `json:"id"`
-	IP           string    `json:"ip"`
-	Zone         string    `json:"zone"`
-	Stacks       []string  `json:"stacks"`
-	Stages       bool      `json:"stages"`
-	FreeMemoryMB int       `json:"free_memory_mb"`
-	FreeDiskMB   *int      `json:"free_disk_mb"` // null if the agent does not say
-	Instances    int       `json:"instances"`
-	LastSeen     time.Time `json:"last_seen"`
 }
 
 // Route leads to an app or to an outside address, never both.

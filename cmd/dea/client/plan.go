@@ -24,6 +24,7 @@ type pushFlags struct {
 	vars, varsFiles []string
 	noStart         bool
 	buildpacks      []string
+	nodeLabels      []string
 	appFlags
 	workDir string // what is pushed if neither flag nor manifest says
 }
@@ -48,6 +49,7 @@ func (f *pushFlags) addTo(cmd *cobra.Command) {
 		"start-command", "c", "what the web process runs; null goes back to the Procfile's or the buildpack's")
 	addScaleFlags(flags, &f.web.Instances, &f.web.MemoryMB, &f.web.DiskMB)
 	flags.StringVarP(&f.stack, "stack", "s", "", "the `STACK` to build and run on")
+	flags.StringSliceVar(&f.nodeLabels, "node-label", nil, "run only on nodes with this `NAME=VALUE`; may be repeated; '' goes back to any node")
 	flags.VarP(optional[protocol.HealthCheckType]{&f.web.HealthCheck, "TYPE", manifest.HealthCheckType},
 		"health-check-type", "u", "port, http or process")
 	flags.Var(optional[string]{&f.web.Endpoint, "PATH", func(text string) (*string, error) {
@@ -165,6 +167,19 @@ func (f *pushFlags) layOver(app *manifest.App) (err error) {
 	if f.buildpacks != nil {
 		if push.Buildpacks, err = manifest.Buildpacks(f.buildpacks, "."); err != nil {
 			return cli.Usagef("-b: %w", err)
+		}
+	}
+	if f.nodeLabels != nil {
+		push.NodeLabels = protocol.Labels{}
+		for _, label := range f.nodeLabels {
+			name, value, _ := strings.Cut(label, "=")
+			if earlier, twice := push.NodeLabels[name]; twice && earlier != value {
+				return cli.Usagef("--node-label: a node must have every label, and none has two values for %s", name)
+			}
+			push.NodeLabels[name] = value
+		}
+		if err := push.NodeLabels.Validate(); err != nil {
+			return cli.Usagef("--node-label: %w", err)
 		}
 	}
 	push.Stack, push.NoStart = cmp.Or(f.stack, push.Stack), f.noStart

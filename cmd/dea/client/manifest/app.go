@@ -74,6 +74,8 @@ func (r *appReader) appKey(e entry, web *api.ProcessSettings) (err error) {
 		}
 	case "env":
 		err = r.env(e)
+	case "node-labels":
+		err = r.nodeLabels(e)
 	case "routes":
 		err = r.routes(e)
 	case "no-route":
@@ -112,6 +114,22 @@ func (r *appReader) buildpacks(e entry, items ...*yaml.Node) (err error) {
 		return r.errorf(e.key, "%w", err)
 	}
 	return nil
+}
+
+func (r *appReader) nodeLabels(e entry) error {
+	entries, err := r.entries(e.value, "node-labels")
+	r.Push.NodeLabels = protocol.Labels{}
+	for _, label := range entries {
+		value, err := r.text(label)
+		if err != nil {
+			return err
+		}
+		r.Push.NodeLabels[label.name()] = value
+		if err := r.Push.NodeLabels.Validate(); err != nil {
+			return r.errorf(label.key, "%w", err)
+		}
+	}
+	return err
 }
 
 func (r *appReader) env(e entry) error {
