@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dea/buildpacks"
+	"dea/internal/appenv"
 	"dea/internal/container"
 	"dea/internal/protocol"
 )
@@ -63,7 +64,7 @@ func (t *task) namedBuildpacks() ([]string, error) {
 	if len(asked.Buildpacks) > 0 {
 		return asked.Buildpacks, nil
 	}
-	if name := cmp.Or(asked.Buildpack, asked.BuildpackGitURL, asked.BuildpackKey, lookUp(asked.Env, "BUILDPACK_URL")); name != "" {
+	if name := cmp.Or(asked.Buildpack, asked.BuildpackGitURL, asked.BuildpackKey, appenv.LookUp(asked.Env, "BUILDPACK_URL")); name != "" {
 		return []string{name}, nil
 	}
 	raw, err := t.home.read("app/.buildpacks", maxTextBytes)

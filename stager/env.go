@@ -50,7 +50,7 @@ func (t *task) platformEnv() []string {
 // fixedEnv beats all else. An app's values for these are meant for its run, and would break its build.
 func (t *task) fixedEnv() []string {
 	return []string{
-		"PATH=" + lookUp(t.stack.Env, "PATH"),
+		"PATH=" + appenv.LookUp(t.stack.Env, "PATH"),
 		"HOME=" + homeDir, "TMPDIR=" + tmpDir, "USER=vcap", "DEPS_DIR=" + depsDir, "DEA_STACK=" + t.stack.Name,
 	}
 }
@@ -93,13 +93,4 @@ func (t *task) writeEnvDir() error {
 		}
 	}
 	return nil
-}
-
-func lookUp(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }

@@ -60,6 +60,8 @@ func answer(s *supervisor, conn *initproto.Conn) {
 		started, err = s.theApp()
 	case request.Stop != nil:
 		s.stopAll(request.Stop.Grace)
+	case request.Signal != 0:
+		err = s.signalApp(request.Signal)
 	default:
 		err = errors.New("unknown request")
 	}
@@ -72,14 +74,16 @@ func answer(s *supervisor, conn *initproto.Conn) {
 
 	hungUp := make(chan struct{})
 	go func() {
-		_, _ = conn.Read(make([]byte, 1))
+		for sig, err := conn.ReadSignal(); err == nil; sig, err = conn.ReadSignal() {
+			s.signalGroup(started, syscall.Signal(sig))
+		}
 		close(hungUp)
 	}()
 	select {
 	case <-started.ended:
 		_ = conn.Reply(&started.exit, nil)
 	case <-hungUp:
-		s.abandon(started)
+		s.signalGroup(started, syscall.SIGKILL)
 	}
 }
 

@@ -62,12 +62,16 @@ func limitFDs(fds int) error {
 // asChild runs fork with the settings that a child must inherit: it is to meet the process and memory limits before
 // this process does, so that its exit status and last lines survive. Set afterwards, they would come too late for a
 // child that forks at once. The cgroup enforces both limits anyway, so an app that undoes these hurts only itself.
-func (s *supervisor) asChild(processes int, fork func()) {
+func (s *supervisor) asChild(run *initproto.Run, fork func()) {
 	var own unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NPROC, &own) == nil && unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(processes), Max: own.Max}) == nil {
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &own) == nil && unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(run.Processes), Max: own.Max}) == nil {
 		defer unix.Setrlimit(unix.RLIMIT_NPROC, &own) //nolint:errcheck // the hard limit is unchanged
 	}
-	if _, err := s.oomScore.WriteAt([]byte("500"), 0); err == nil {
+	score := "500"
+	if run.Guest {
+		score = "1000"
+	}
+	if _, err := s.oomScore.WriteAt([]byte(score), 0); err == nil {
 		defer s.oomScore.WriteAt([]byte("0"), 0) //nolint:errcheck // at worst we are as likely a victim as the app
 	}
 	fork()

@@ -46,7 +46,14 @@ func (s *supervisor) spawn(run *initproto.Run, stdio []int) (*process, error) {
 	}
 	syscall.Umask(run.Umask)
 	var err error
-	s.asChild(run.Processes, func() {
+	s.asChild(run, func() {
+		if run.Guest {
+			p.mark, err = s.markChildren()
+			defer unmarkChildren()
+		}
+		if err != nil {
+			return
+		}
 		if p.pid, err = forkExec(run.Args, run, stdio); err != nil && len(run.Otherwise) > 0 {
 			p.pid, err = forkExec(run.Otherwise, run, stdio)
 		}
@@ -80,7 +87,7 @@ func (p *process) pipeTo(log *logFile) (int, error) {
 }
 
 func forkExec(args []string, run *initproto.Run, stdio []int) (int, error) {
-	attr := &syscall.ProcAttr{Dir: run.Dir, Env: run.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{Dir: run.Dir, Env: run.Env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: run.Terminal}}
 	for _, fd := range stdio {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}

@@ -18,6 +18,7 @@ type supervisor struct {
 	oomScore       *os.File
 	running        map[int]*process
 	app            *process
+	guests         uint64 // how many there have been
 	stopping       bool
 	awaitingEmpty  []chan struct{}
 }
@@ -25,6 +26,7 @@ type supervisor struct {
 type process struct {
 	pid     int
 	env     []string
+	mark    uint64 // a guest's
 	logging sync.WaitGroup
 	ended   chan struct{} // closed once exit is set
 	exit    initproto.Exit
@@ -89,6 +91,10 @@ func (s *supervisor) finish(p *process, status syscall.WaitStatus) {
 	if status.Signaled() {
 		p.exit = initproto.Exit{Status: 128 + int(status.Signal()), Signal: int(status.Signal())}
 	}
+	if p.mark != 0 {
+		killMarked(p.mark)
+		p.exit.WithApp = status.Signal() == syscall.SIGKILL && s.app != nil && s.running[s.app.pid] != s.app
+	}
 	if p != s.app {
 		close(p.ended)
 		return
@@ -128,15 +134,6 @@ func (s *supervisor) stopAll(grace time.Duration) {
 	case <-time.After(grace):
 		signalAll(syscall.SIGKILL)
 		<-empty
-	}
-}
-
-// abandon ends a process whose requester has hung up.
-func (s *supervisor) abandon(p *process) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p != s.app && s.running[p.pid] == p {
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 	}
 }
 

@@ -4,6 +4,7 @@ package appenv
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"dea/internal/protocol"
@@ -73,4 +74,14 @@ func Merge(lists ...[]string) []string {
 		}
 	}
 	return env
+}
+
+// LookUp gives a variable's last value in a list of NAME=value, or "".
+func LookUp(env []string, name string) string {
+	for _, pair := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(pair, "="); key == name {
+			return value
+		}
+	}
+	return ""
 }

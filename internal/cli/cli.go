@@ -20,6 +20,11 @@ type usageError struct{ error }
 // Usagef is the error of a command that was called wrongly.
 func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// ExitStatus is the error of a command that ends with another program's status, and has nothing to add.
+type ExitStatus int
+
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
 // Execute runs the command line and returns the exit status: 0 done, 1 failed, 2 wrong usage.
 func Execute(root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -46,6 +51,9 @@ func Execute(root *cobra.Command) int {
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
+	}
+	if status, ok := errors.AsType[ExitStatus](err); ok {
+		return int(status)
 	}
 	root.PrintErrln("dea:", err)
 	if _, misuse := errors.AsType[usageError](err); ran && !misuse {

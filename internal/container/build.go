@@ -14,6 +14,7 @@ import (
 
 	"dea/internal/initproto"
 	"dea/internal/promise"
+	"dea/internal/protocol"
 	"dea/internal/stack"
 )
 
@@ -58,8 +59,8 @@ func (r *Runtime) build(st *stack.Stack, size diskSize) (*Container, error) {
 func (c *Container) hostname() string { return "dea-" + c.runtime.config.Install.ID + c.name() }
 
 func (c *Container) makeFolders() (err error) {
-	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n%s host.dea.internal\n",
-		c.Address().Addr(), c.hostname(), c.runtime.network.Gateway())
+	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n%s %s\n",
+		c.Address().Addr(), c.hostname(), c.runtime.network.Gateway(), protocol.HostName)
 	if err := errors.Join(
 		os.Mkdir(c.runDir(), 0o700),
 		writePublic(filepath.Join(c.runDir(), "hosts"), hosts),

@@ -88,6 +88,13 @@ func (c *Conn) ReadRequest() (request Request, fds []int, err error) {
 	return request, fds, checkVersion(request.Version)
 }
 
+// ReadSignal waits for what may follow a Run on its connection.
+func (c *Conn) ReadSignal() (int, error) {
+	var request Request
+	err := c.decoder.Decode(&request)
+	return request.Signal, err
+}
+
 // Reply answers with an exit, an error or plain success.
 func (c *Conn) Reply(exit *Exit, failure error) error {
 	reply := Reply{Version: Version, Exit: exit}

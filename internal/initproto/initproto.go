@@ -25,6 +25,8 @@ type Request struct {
 	Run     *Run   `json:"run,omitempty"`
 	Watch   bool   `json:"watch,omitempty"` // answered as a Run of the app would be, if there was one
 	Stop    *Stop  `json:"stop,omitempty"`
+	// Signal is for the app's main process. On the connection of a Run, it is for that process's group, and has no reply.
+	Signal int `json:"signal,omitempty"`
 }
 
 // Setup comes first, once, with the log folder's descriptor.
@@ -45,6 +47,9 @@ type Run struct {
 	// App marks the container's one main process. It survives the connection, its exit status is kept, and its
 	// exit ends every other process. Any other process is killed, with its group, if the connection closes first.
 	App bool `json:"app,omitempty"`
+	// Guest marks a user's command. It is the first to be killed for memory, and its end is that of all that it started.
+	Guest    bool `json:"guest,omitempty"`
+	Terminal bool `json:"terminal,omitempty"` // its standard input is to be its controlling terminal
 }
 
 // Stop sends SIGTERM to every process, SIGKILL after Grace, and is answered when none is left.
@@ -61,6 +66,7 @@ type Reply struct {
 
 // Exit is how a process ended.
 type Exit struct {
-	Status int `json:"status"` // 128+n for signal n, as a shell reports it
-	Signal int `json:"signal,omitempty"`
+	Status  int  `json:"status"` // 128+n for signal n, as a shell reports it
+	Signal  int  `json:"signal,omitempty"`
+	WithApp bool `json:"with_app,omitempty"` // it was killed because the app exited
 }
