@@ -33,6 +33,8 @@ func (a *Agent) start(order protocol.Start, staged *reservation) {
 		refusal = "failed to start: this agent runs only production apps"
 	case full:
 		refusal = fmt.Sprintf("Not enough instance resource available: the node has its limit of %d.", maxInstances)
+	case a.member.startsFull():
+		refusal = "Not enough start resource available: the node is at its limit of starts under way."
 	default:
 		if short := a.capacity.reserve(held, resources{order.Limits.MemoryMB, order.Limits.DiskMB}, staged); short != "" {
 			refusal = fmt.Sprintf("Not enough %s resource available.", short)
@@ -67,6 +69,7 @@ func (a *Agent) run(in *instance.Instance, held *reservation) {
 		a.saved.forget(in.Record().ID)
 		a.capacity.resize(held, resources{})
 		a.instances.remove(in)
+		a.member.Drop(in.Record().ID)
 		a.announcer.roomFreed()
 	})
 }

@@ -30,9 +30,6 @@ import (
 	"dea/stager"
 )
 
-// Version is what the agent calls itself in its hello.
-const Version = "0.1.0"
-
 // Config is an agent's settings, and its place among the other parts.
 type Config struct {
 	config.Config
@@ -65,10 +62,12 @@ type Agent struct {
 	capacity  *ledger
 	announcer *announcer
 	endpoints *endpointList
+	member    *member
 
 	work       context.Context // ends when the agent lets go of its instances
 	working    sync.WaitGroup
 	evacuation chan struct{}
+	shutdown   chan struct{}
 }
 
 type resumable struct {
@@ -93,7 +92,7 @@ func New(cfg Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.capacity, a.announcer = newLedger(capacity), newAnnouncer(a)
-	a.endpoints = newEndpointList(a)
+	a.endpoints, a.member, a.shutdown = newEndpointList(a), newMember(a), make(chan struct{}, 1)
 	a.node = &instance.Node{
 		IP: a.config.LocalIP, Limits: cfg.Instance, Scripts: cfg.Hooks, HealthTimeout: cfg.DefaultHealthCheckTimeout,
 		Hooks: a.hooks(), Log: cfg.Log,

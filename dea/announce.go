@@ -12,6 +12,7 @@ import (
 
 	"dea/dea/instance"
 	"dea/internal/protocol"
+	"dea/internal/version"
 )
 
 // announcer says, on timers and after changes, what the node has and runs.
@@ -21,6 +22,8 @@ type announcer struct {
 	freed   chan struct{}      // an advert is due
 	routers chan time.Duration // a round of registrations is due, with the interval that a router asked for
 
+	beatSoon, advertiseSoon lagged // changed and freed, for what our own controller is told sooner
+
 	advertising sync.Mutex // so that no advert follows the goodbye
 	gone        atomic.Bool
 }
@@ -29,12 +32,15 @@ type announcer struct {
 const evacuationBeat = 5 * time.Second
 
 func newAnnouncer(a *Agent) *announcer {
-	return &announcer{Agent: a, changed: make(chan struct{}, 1), freed: make(chan struct{}, 1), routers: make(chan time.Duration, 16)}
+	n := &announcer{Agent: a, changed: make(chan struct{}, 1), freed: make(chan struct{}, 1), routers: make(chan time.Duration, 16)}
+	n.beatSoon.wake, n.advertiseSoon.wake = n.changed, n.freed
+	return n
 }
 
 // greet is the end of the boot.
 func (n *announcer) greet(inbox string) {
 	n.config.Bus.SetReconnectHandler(func(*nats.Conn) {
+		n.member.greet()
 		nudge(n.changed)
 		nudge(n.freed)
 		nudge(n.endpoints.due)
@@ -45,15 +51,18 @@ func (n *announcer) greet(inbox string) {
 		n.config.Log.Warn("routers not greeted", "error", err)
 	}
 	n.config.Bus.Send(protocol.SubjectHello, n.hello())
+	n.member.greet()
 	n.beat()
-	n.advertiseAll()
+	n.advertiseBoth()
 }
 
 func (n *announcer) run(ctx context.Context) {
 	intervals := n.config.Intervals
 	var running sync.WaitGroup
 	running.Go(func() { n.endpoints.run(ctx) })
-	running.Go(func() { repeat(ctx, n.freed, n.advertiseAll, func() time.Duration { return intervals.Advertise }) })
+	running.Go(func() { n.member.Run(ctx) })
+	running.Go(func() { n.member.machine.Run(ctx) })
+	running.Go(func() { repeat(ctx, n.freed, n.advertiseBoth, func() time.Duration { return intervals.Advertise }) })
 	running.Go(func() {
 		repeat(ctx, n.changed, n.beat, func() time.Duration {
 			if n.saidGoodbye() {
@@ -110,15 +119,34 @@ func (n *announcer) beat() {
 			}
 		})
 	}
-	n.config.Bus.Send(protocol.SubjectHeartbeat, beat)
+	n.member.sendOriginal(protocol.SubjectHeartbeat, beat)
 }
 
 func (n *announcer) roomFreed() {
-	nudge(n.freed)
-	nudge(n.changed)
+	n.roomChanged()
+	n.beatSoon.nudge(n.member.Lag())
 }
 
+func (n *announcer) roomChanged() {
+	n.member.Touch()
+	n.advertiseSoon.nudge(n.member.Lag())
+}
+
+// offered is the free room, and none on an unhealthy node: the original protocol has no other way to turn work away.
+func (n *announcer) offered() resources {
+	if n.member.machine.Unhealthy() != "" {
+		return resources{}
+	}
+	return n.capacity.free()
+}
+
+// advertiseAll returns once controllers of both kinds have been told of the room.
 func (n *announcer) advertiseAll() {
+	n.member.Beat()
+	n.advertiseBoth()
+}
+
+func (n *announcer) advertiseBoth() {
 	n.advertise(protocol.SubjectAdvertise)
 	n.advertise(protocol.SubjectStagingAdvertise)
 }
@@ -129,9 +157,9 @@ func (n *announcer) advertise(subject string) {
 	if n.offline() || n.saidGoodbye() || subject == protocol.SubjectStagingAdvertise && !n.config.Staging.Enabled {
 		return
 	}
-	free := n.capacity.free()
-	n.config.Bus.Send(subject, protocol.Advert{
-		ID: n.ID(), IP: n.config.LocalIP.String(), Prod: n.config.OnlyProductionApps, Stacks: n.node.Stacks.Names(),
+	free := n.offered()
+	n.member.sendOriginal(subject, protocol.Advert{
+		ID: n.ID(), IP: n.config.LocalIP.String(), Prod: n.config.OnlyProductionApps, Stacks: n.member.readStacks(),
 		MemoryMB: float64(max(free.memoryMB, 0)), DiskMB: new(float64(max(free.diskMB, 0))),
 		AppCounts: appCounts(n.instances.records()), Placement: protocol.Placement{Zone: n.config.Zone},
 	})
@@ -147,13 +175,14 @@ func (n *announcer) goodbye() {
 	defer n.advertising.Unlock()
 	n.gone.Store(true)
 	n.config.Bus.Send(protocol.SubjectShutdown, protocol.Shutdown{
-		ID: n.ID(), IP: n.config.LocalIP.String(), Version: Version, AppCounts: appCounts(n.instances.records()),
+		ID: n.ID(), IP: n.config.LocalIP.String(), Version: version.Current, AppCounts: appCounts(n.instances.records()),
 	})
 	nudge(n.changed)
 }
 
 // finish sends the last messages, after run has returned.
 func (n *announcer) finish() {
+	n.member.Beat()
 	n.beat()
 	n.routeDirectory(protocol.SubjectUnregister)
 	if err := n.config.Bus.FlushTimeout(2 * time.Second); err != nil {

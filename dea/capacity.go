@@ -1,6 +1,7 @@
 package dea
 
 import (
+	"cmp"
 	"sync"
 
 	"dea/dea/config"
@@ -25,9 +26,10 @@ func (r resources) plus(other resources, sign int) resources {
 
 // ledger accounts for limits; real use plays no part.
 type ledger struct {
-	total resources
+	own resources // configured or detected
 
 	mu   sync.Mutex
+	all  resources
 	left resources // below zero if adopted instances need more than the node now offers
 }
 
@@ -36,7 +38,21 @@ type reservation struct{ resources }
 
 func newLedger(capacity config.Capacity) *ledger {
 	total := resources{capacity.MemoryMB, capacity.DiskMB}
-	return &ledger{total: total, left: total}
+	return &ledger{own: total, all: total, left: total}
+}
+
+func (l *ledger) total() resources {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.all
+}
+
+// override changes the total. Zero goes back to the node's own figure.
+func (l *ledger) override(size resources) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	size = resources{cmp.Or(size.memoryMB, l.own.memoryMB), cmp.Or(size.diskMB, l.own.diskMB)}
+	l.all, l.left = size, l.left.plus(size, 1).plus(l.all, -1)
 }
 
 func (l *ledger) free() resources {
@@ -56,6 +72,17 @@ func (l *ledger) reserve(held *reservation, need resources, replaced *reservatio
 		l.set(held, need)
 	}
 	return short
+}
+
+// reserveMemory changes a reservation's memory, unless it would grow past what is left.
+func (l *ledger) reserveMemory(held *reservation, memoryMB int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	fits := memoryMB-held.memoryMB <= max(l.left.memoryMB, 0)
+	if fits {
+		l.set(held, resources{memoryMB, held.diskMB})
+	}
+	return fits
 }
 
 // resize never fails.

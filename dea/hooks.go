@@ -10,7 +10,7 @@ import (
 // hooks is all that follows from an instance's changes, in order. State is saved before it is announced, and a
 // router hears of a change before the controller that acts on it.
 func (a *Agent) hooks() []instance.Hook {
-	return []instance.Hook{a.saveChange, a.endpoints.noteChange, a.routeChange, a.keepCrash, a.reportExit, a.beatAfterMove}
+	return []instance.Hook{a.saveChange, a.endpoints.noteChange, a.routeChange, a.keepCrash, a.reportExit, a.member.noteChange, a.beatAfterMove}
 }
 
 func (a *Agent) saveChange(_ *instance.Instance, change instance.Change) {
@@ -84,6 +84,6 @@ func (a *Agent) reportExit(_ *instance.Instance, change instance.Change) {
 
 func (a *Agent) beatAfterMove(_ *instance.Instance, change instance.Change) {
 	if change.Before.State != change.After.State || change.Before.Version != change.After.Version {
-		nudge(a.announcer.changed)
+		a.announcer.beatSoon.nudge(a.member.Lag())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"dea/dea/instance"
 	"dea/directory"
 	"dea/internal/protocol"
+	"dea/internal/version"
 )
 
 func (a *Agent) onFindDroplet(request protocol.FindDroplet, reply string) {
@@ -39,7 +40,7 @@ func listed[T any](list []T) []T {
 }
 
 func (a *Agent) hello() protocol.Hello {
-	return protocol.Hello{ID: a.ID(), IP: a.config.LocalIP.String(), Port: int(a.directory.V1Port()), Version: Version}
+	return protocol.Hello{ID: a.ID(), IP: a.config.LocalIP.String(), Port: int(a.directory.V1Port()), Version: version.Current}
 }
 
 func (a *Agent) onStatus(reply string) {
@@ -50,8 +51,8 @@ func (a *Agent) onStatus(reply string) {
 		}
 	}
 	a.config.Bus.Send(reply, protocol.Status{
-		Hello: a.hello(), MaxMemoryMB: float64(a.capacity.total.memoryMB),
-		ReservedMemoryMB: a.capacity.total.memoryMB - a.capacity.free().memoryMB, UsedMemoryMB: int(used / protocol.MB),
+		Hello: a.hello(), MaxMemoryMB: float64(a.capacity.total().memoryMB),
+		ReservedMemoryMB: a.capacity.total().memoryMB - a.capacity.free().memoryMB, UsedMemoryMB: int(used / protocol.MB),
 	})
 }
 
@@ -64,11 +65,11 @@ func (a *Agent) onDropletStatus(reply string) {
 }
 
 func (a *Agent) onDiscover(request protocol.Discover, reply string) {
-	free := a.capacity.free()
+	free := a.announcer.offered()
 	if a.announcer.saidGoodbye() || free.lacks(resources{request.Limits.MemoryMB, request.Limits.DiskMB}) != "" {
 		return
 	}
-	delay := discoverDelay(appCounts(a.instances.records())[request.App], a.capacity.total.memoryMB-free.memoryMB, a.capacity.total.memoryMB)
+	delay := discoverDelay(appCounts(a.instances.records())[request.App], a.capacity.total().memoryMB-free.memoryMB, a.capacity.total().memoryMB)
 	time.AfterFunc(delay, func() { a.config.Bus.Send(reply, a.hello()) })
 }
 

@@ -101,6 +101,8 @@ func (a *Agent) serve(ctx context.Context, inbox *inbox) {
 			if a.stagings.count() == 0 && !slices.ContainsFunc(a.instances.records(), func(r *instance.Record) bool { return r.State != protocol.Crashed }) {
 				return
 			}
+		case <-a.shutdown:
+			return
 		case <-bailOut:
 			return
 		case <-ctx.Done():

@@ -28,21 +28,26 @@ func (a *Agent) subscribe() (*inbox, error) {
 	// These subjects' bodies are unused, so they are not even parsed.
 	on := func(work func(reply string)) nats.MsgHandler { return func(m *nats.Msg) { work(m.Reply) } }
 	subjects := map[string]nats.MsgHandler{
-		protocol.SubjectStart(a.ID()):     bus.Handler(b, func(order protocol.Start, _ string) { a.start(order, nil) }),
-		protocol.SubjectStop:              bus.Handler(b, a.onStop),
-		protocol.SubjectUpdate:            bus.Handler(b, a.onUpdate),
-		protocol.SubjectPeers:             bus.Handler(b, a.onPeers),
-		protocol.SubjectEndpointsLocate:   on(a.endpoints.onLocate),
-		protocol.SubjectFindDroplet:       bus.Handler(b, a.onFindDroplet),
-		protocol.SubjectDiscover:          bus.Handler(b, a.onDiscover),
-		protocol.SubjectRouterStart:       bus.Handler(b, a.onRouterStart),
-		in.greeting:                       bus.Handler(b, a.onRouterStart),
-		protocol.SubjectStatus:            on(a.onStatus),
-		protocol.SubjectDropletStatus:     on(a.onDropletStatus),
-		protocol.SubjectLocate:            on(func(string) { a.announcer.advertise(protocol.SubjectAdvertise) }),
-		protocol.SubjectStagingLocate:     on(func(string) { a.announcer.advertise(protocol.SubjectStagingAdvertise) }),
-		protocol.SubjectHealthManager:     on(func(string) { nudge(a.announcer.changed) }),
-		protocol.SubjectComponentDiscover: on(func(reply string) { b.Send(reply, a.status.component()) }),
+		protocol.SubjectStart(a.ID()):       bus.Handler(b, func(order protocol.Start, _ string) { a.start(order, nil) }),
+		protocol.SubjectNodeAnswer(a.ID()):  bus.Handler(b, func(answer protocol.NodeAnswer, _ string) { a.member.Answer(answer) }),
+		protocol.SubjectNodeStop(a.ID()):    bus.Handler(b, a.onStop),
+		protocol.SubjectNodeUpdate(a.ID()):  bus.Handler(b, a.onUpdate),
+		protocol.SubjectNodeCommand(a.ID()): bus.Handler(b, a.onCommand),
+		protocol.SubjectResize(a.ID()):      bus.Handler(b, a.onResize),
+		protocol.SubjectStop:                bus.Handler(b, a.onStop),
+		protocol.SubjectUpdate:              bus.Handler(b, a.onUpdate),
+		protocol.SubjectPeers:               bus.Handler(b, a.onPeers),
+		protocol.SubjectEndpointsLocate:     on(a.endpoints.onLocate),
+		protocol.SubjectFindDroplet:         bus.Handler(b, a.onFindDroplet),
+		protocol.SubjectDiscover:            bus.Handler(b, a.onDiscover),
+		protocol.SubjectRouterStart:         bus.Handler(b, a.onRouterStart),
+		in.greeting:                         bus.Handler(b, a.onRouterStart),
+		protocol.SubjectStatus:              on(a.onStatus),
+		protocol.SubjectDropletStatus:       on(a.onDropletStatus),
+		protocol.SubjectLocate:              on(a.onLocate),
+		protocol.SubjectStagingLocate:       on(func(string) { a.announcer.advertise(protocol.SubjectStagingAdvertise) }),
+		protocol.SubjectHealthManager:       on(func(string) { nudge(a.announcer.changed) }),
+		protocol.SubjectComponentDiscover:   on(func(reply string) { b.Send(reply, a.status.component()) }),
 	}
 	var err error
 	add := func(subject, queue string, handler nats.MsgHandler) *nats.Subscription {
@@ -74,6 +79,12 @@ func (in *inbox) close() {
 	for sub := range in.handlers {
 		_ = sub.Unsubscribe()
 	}
+}
+
+// onLocate registers first, so that a new controller never takes us for an agent of the original protocol.
+func (a *Agent) onLocate(string) {
+	a.member.greet()
+	a.announcer.advertise(protocol.SubjectAdvertise)
 }
 
 func (a *Agent) onStop(stop protocol.Stop, _ string) {

@@ -35,7 +35,7 @@ type varz struct {
 }
 
 func (s *statusServer) varz() varz {
-	free, total := s.capacity.free(), s.capacity.total
+	free, total := s.capacity.free(), s.capacity.total()
 	v := varz{
 		Component: s.component(), Cores: runtime.NumCPU(), Stacks: s.node.Stacks.Names(), PoolReady: s.node.Containers.Ready(),
 		LogCounts:   s.logCounts.snapshot(),

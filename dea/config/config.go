@@ -18,12 +18,15 @@ type Config struct {
 	NATSServers []string   // nats_servers and nats_uri; they may hold passwords
 	LocalIP     netip.Addr // the zero value means that the agent finds its address
 	Domain      string
+	Name        string // empty means the host's
 	Zone        string
+	Labels      protocol.Labels
 	Index       int
 	PIDFilename string // empty means no pid file
 	PoolSize    int
 
 	Logging         Logging
+	Health          Health
 	Status          Status
 	DirectoryServer DirectoryServer
 	Resources       Resources
@@ -104,6 +107,7 @@ func Default() Config {
 		Zone:            "default",
 		PoolSize:        50,
 		Logging:         Logging{Level: slog.LevelInfo},
+		Health:          Health{Interval: 30 * time.Second, Timeout: 30 * time.Second},
 		DirectoryServer: DirectoryServer{Protocol: "http", StreamingTimeout: time.Minute},
 		Intervals:       Intervals{Heartbeat: 10 * time.Second, Advertise: 5 * time.Second, RouterRegister: 20 * time.Second},
 		Instance:        Instance{MemoryToCPUShareRatio: 8, MinCPUShares: 1, MaxCPUShares: 256, Processes: 512, Inodes: 200_000},

@@ -88,6 +88,7 @@ func TestFileOf2017(t *testing.T) {
 		BaseDir: "/srv/dea", Domain: "apps.example.com", LocalIP: netip.MustParseAddr("10.0.0.5"), Zone: "north",
 		NATSServers:     []string{"nats://10.0.0.2:4222", "nats://10.0.0.3:4222"},
 		Logging:         Logging{slog.LevelWarn, "/var/log/dea.log", "vcap.dea"},
+		Health:          Default().Health,
 		Intervals:       Intervals{2 * time.Second, 3 * time.Second, 500 * time.Millisecond},
 		DirectoryServer: DirectoryServer{RouterPort: 8443, Protocol: "https", StreamingTimeout: 7 * time.Second},
 		Stacks:          []stack.Spec{{Name: "cflinuxfs2", PackagePath: "/srv/rootfs.tgz"}, {Name: "host", HerokuStack: "heroku-20", CFStack: "cflinuxfs3"}},

@@ -15,10 +15,15 @@ const (
 
 // Reap deletes droplets that nobody has held for an hour, then the longest unused while the disk is under pressure,
 // and flushes new ones to disk. It can take seconds, and delays no Acquire of a cached droplet. Call it now and then.
-func (s *Store) Reap() error {
+func (s *Store) Reap() error { return s.reap(false) }
+
+// Purge is Reap for every droplet that nobody holds.
+func (s *Store) Purge() error { return s.reap(true) }
+
+func (s *Store) reap(all bool) error {
 	err := s.emptyTrash()
 	for {
-		evicted, evictErr := s.evictOldest(s.UnderPressure())
+		evicted, evictErr := s.evictOldest(all || s.UnderPressure())
 		if err = errors.Join(err, evictErr, s.emptyTrash()); !evicted {
 			return errors.Join(err, s.syncLayers())
 		}
