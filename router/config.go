@@ -17,6 +17,8 @@ type Config struct {
 
 	HTTP  string // addresses to listen on; an empty one is off
 	HTTPS string
+	// Host is this machine's address in a cluster. Agents tell by it whether a listener on loopback is their own machine's.
+	Host netip.Addr
 
 	// CertFiles and KeyFiles are PEM files, in pairs. With none, and without ACME, HTTPS has a self-signed certificate
 	// for Domain and the names beneath it.

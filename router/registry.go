@@ -95,8 +95,11 @@ func registrationHandler(b *bus.Bus, apply func(*protocol.Registration)) nats.Ms
 	}
 }
 
-// ownIP is the address that the router listens on or, if that is every address, the one that NATS sees.
+// ownIP is the configured address, else the one that the router listens on or, if that is every address, the one that NATS sees.
 func (rt *Router) ownIP() string {
+	if rt.cfg.Host.IsValid() {
+		return rt.cfg.Host.String()
+	}
 	addr := rt.HTTPAddr()
 	if addr == nil {
 		addr = rt.HTTPSAddr()

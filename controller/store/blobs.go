@@ -98,7 +98,7 @@ func (t *Term) Sweep(inUse func() map[string]bool) error {
 		return err
 	}
 	parts := map[string]jetstream.ObjectInfo{} // by the subject of its description
-	if err := scan(t.ended, t.chunks, metaPrefix+">", func(subject string, part jetstream.ObjectInfo) { parts[subject] = part }); err != nil {
+	if err := scan(t.ended, t.Store, t.chunks, metaPrefix+">", func(subject string, part jetstream.ObjectInfo) { parts[subject] = part }); err != nil {
 		return err
 	}
 	used := inUse()

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -17,12 +19,17 @@ const (
 	leaderKey = "leader"
 	// pingLimit is how long a leader that is still connected may fail to answer before it is replaced.
 	pingLimit = 4 * time.Second
+	// assuranceLife is well short of the time in which a leader that is cut off can be missed and replaced.
+	assuranceKey, assuranceLife = "assurance", time.Second
+	cutOffLimit = 20 * time.Second
 	// markerLife is how long the mark of a removed key stays.
 	markerLife = time.Minute
 )
 
 // ErrDeposed ends a term when another controller has taken over.
 var ErrDeposed = errors.New("another controller has taken over")
+
+var errCutOff = errors.New("most of the store's servers cannot be reached")
 
 // Leader is the value of the leadership key. The key is written once a term, and its revision is the fence.
 // A leader shows that it lives by answering pings, so an idle platform writes nothing.
@@ -42,6 +49,8 @@ type Term struct {
 	end     context.CancelCauseFunc
 	writing sync.Mutex   // a replicated stream takes one fenced write at a time
 	putting sync.RWMutex // shared by the blob parts that are being written
+
+	lastWrite atomic.Pointer[time.Time] // when the last one that succeeded was begun
 }
 
 // Campaign takes over if no leader answers. Otherwise the term is nil, and the leader is returned.
@@ -52,9 +61,7 @@ func (s *Store) Campaign(ctx context.Context, url string) (*Term, Leader, error)
 		return nil, sitting, err
 	}
 	if revision != 0 {
-		pingCtx, cancel := context.WithTimeout(ctx, pingLimit)
-		defer cancel()
-		if _, err := s.conn.RequestWithContext(pingCtx, sitting.pingSubject(), nil); err == nil {
+		if s.answers(ctx, sitting) {
 			return nil, sitting, nil
 		}
 	}
@@ -69,17 +76,29 @@ func (s *Store) Campaign(ctx context.Context, url string) (*Term, Leader, error)
 	if err != nil {
 		return nil, sitting, err
 	}
-	ack, err := s.js.Publish(ctx, keyPrefix+leaderKey, value, jetstream.WithExpectLastSequencePerSubject(revision))
-	if err != nil {
+	// The key says who won: a try of ours that was sent twice is refused the second time.
+	if err = s.publish(ctx, nats.Msg{Subject: keyPrefix + leaderKey, Data: value}, jetstream.WithExpectLastSequencePerSubject(revision)); err == nil || isWrongRevision(err) {
+		revision, err = s.Get(ctx, leaderKey, &sitting)
+	}
+	if err != nil || sitting.ID != self.ID {
 		_ = ping.Unsubscribe() // fails only on a closed connection
-		if isWrongRevision(err) {
-			_, err = s.Get(ctx, leaderKey, &sitting)
-		}
 		return nil, sitting, err
 	}
-	term := &Term{Store: s, epoch: ack.Sequence, ping: ping}
+	term := &Term{Store: s, epoch: revision, ping: ping}
 	term.ended, term.end = context.WithCancelCause(ctx)
 	return term, self, nil
+}
+
+// answers asks several times, since a ping is lost when NATS reconnects.
+func (s *Store) answers(ctx context.Context, leader Leader) bool {
+	for range pingLimit / time.Second {
+		ping, cancel := context.WithTimeout(ctx, time.Second)
+		_, err := s.conn.RequestWithContext(ping, leader.pingSubject(), nil)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			return err == nil
+		}
+	}
+	return false
 }
 
 // Context ends with the term. Its cause says why.
@@ -91,10 +110,15 @@ func (t *Term) Resign() {
 	_ = t.ping.Unsubscribe() // fails only on a closed connection
 }
 
-// Confirm ends the term if another controller has taken over. A store that does not answer is an error but ends
-// nothing: writes are fenced anyway.
+// Confirm ends the term if another controller has taken over, or may have: a cluster that is silent for longer than an
+// election takes has left us behind. A single server that does not answer is an error but ends nothing.
 func (t *Term) Confirm() error {
-	revision, err := t.Get(t.ended, leaderKey, &Leader{})
+	ctx, cancel := context.WithTimeout(t.ended, cutOffLimit)
+	defer cancel()
+	revision, err := t.Get(ctx, leaderKey, &Leader{})
+	if ctx.Err() != nil && t.clustered() {
+		t.end(errCutOff)
+	}
 	if err == nil && revision != t.epoch {
 		t.end(ErrDeposed)
 		return ErrDeposed
@@ -108,24 +132,44 @@ func (t *Term) Put(key string, value any) error {
 	if err != nil {
 		return err
 	}
-	return t.write(&nats.Msg{Subject: keyPrefix + key, Data: data})
+	return t.write(nats.Msg{Subject: keyPrefix + key, Data: data})
 }
 
 // Delete removes a record, unless another controller has taken over.
 func (t *Term) Delete(key string) error {
 	msg := nats.NewMsg(keyPrefix + key)
 	msg.Header.Set(operationHeader, purgeOperation)
-	return t.write(msg, jetstream.WithMsgTTL(markerLife))
+	return t.write(*msg, jetstream.WithMsgTTL(markerLife))
 }
 
-func (t *Term) write(msg *nats.Msg, options ...jetstream.PublishOpt) error {
+// Assure comes before orders that a former leader must not give. A replica that is cut off answers reads for a while
+// yet, so only a recent write shows that the others have not chosen a successor.
+func (t *Term) Assure() error {
+	if last := t.lastWrite.Load(); !t.clustered() || last != nil && time.Since(*last) < assuranceLife {
+		return nil
+	}
+	return t.Put(assuranceKey, true)
+}
+
+// publish stores a message once, however often it has to be sent.
+func (s *Store) publish(ctx context.Context, msg nats.Msg, options ...jetstream.PublishOpt) error {
+	options = append(options, jetstream.WithMsgID(uuid.NewString()), jetstream.WithRetryAttempts(0))
+	_, err := persist(ctx, s, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return s.js.PublishMsg(ctx, &nats.Msg{Subject: msg.Subject, Header: maps.Clone(msg.Header), Data: msg.Data}, options...)
+	})
+	return err
+}
+
+func (t *Term) write(msg nats.Msg, options ...jetstream.PublishOpt) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
 	if t.ended.Err() != nil {
 		return context.Cause(t.ended)
 	}
-	_, err := t.js.PublishMsg(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch, keyPrefix+leaderKey))...)
+	began := time.Now()
+	err := t.publish(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch, keyPrefix+leaderKey))...)
 	if err == nil {
+		t.lastWrite.Store(&began)
 		return nil
 	}
 	if isWrongRevision(err) {

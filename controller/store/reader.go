@@ -1,10 +1,17 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Reader reads blobs. It holds one part and fetches the next, so it is quick when read in order. It is for one
@@ -92,6 +99,9 @@ func (r *Reader) fetch(name string, buffer []byte) *part {
 func (s *Store) readObject(name string, buffer []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestLimit)
 	defer cancel()
+	if s.clustered() {
+		return s.readFromLeader(ctx, name, buffer)
+	}
 	object, err := s.objects.Get(ctx, name)
 	if err != nil {
 		return nil, err
@@ -107,5 +117,28 @@ func (s *Store) readObject(name string, buffer []byte) ([]byte, error) {
 	}
 	// The digest is checked by the read that finds the end.
 	_, err = io.Copy(io.Discard, object)
+	return data, err
+}
+
+// readFromLeader asks for each chunk. The object store's own reader is served by any one replica, which may lag or die.
+func (s *Store) readFromLeader(ctx context.Context, name string, buffer []byte) ([]byte, error) {
+	var info jetstream.ObjectInfo
+	msg, err := s.last(ctx, s.chunks, metaPrefix+base64.URLEncoding.EncodeToString([]byte(name)))
+	if err == nil {
+		err = json.Unmarshal(msg.Data, &info)
+	}
+	data := slices.Grow(buffer, int(info.Size))
+	for from := uint64(1); err == nil && len(data) < int(info.Size); {
+		if msg, err = s.next(ctx, s.chunks, chunkPrefix+info.NUID, from); err == nil {
+			data, from = append(data, msg.Data...), msg.Sequence+1
+		}
+	}
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, ErrNoBlob
+	}
+	sum := sha256.New()
+	if sum.Write(data); jetstream.GetObjectDigestValue(sum) != info.Digest {
+		err = cmp.Or[error](err, jetstream.ErrDigestMismatch)
+	}
 	return data, err
 }

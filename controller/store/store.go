@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"dea/internal/bus"
 )
 
 const (
@@ -51,19 +53,15 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.objects, err = js.ObjectStore(ctx, bucket); err != nil {
+	if s.objects, err = persist(ctx, s, func(ctx context.Context) (jetstream.ObjectStore, error) { return js.ObjectStore(ctx, bucket) }); err != nil {
 		return nil, fmt.Errorf("open the object store: %w", err)
 	}
 	return s, nil
 }
 
-// openStream leaves an existing stream as it is, with the replicas that it was given.
 func (s *Store) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
-	stream, err := s.js.Stream(ctx, cfg.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		cfg.Storage, cfg.Discard, cfg.AllowRollup = jetstream.FileStorage, jetstream.DiscardNew, true
-		stream, err = s.js.CreateStream(ctx, cfg)
-	}
+	cfg.Storage, cfg.Discard, cfg.AllowRollup = jetstream.FileStorage, jetstream.DiscardNew, true
+	stream, err := persist(ctx, s, func(ctx context.Context) (jetstream.Stream, error) { return bus.OpenStream(ctx, s.js, cfg) })
 	if err != nil {
 		return nil, fmt.Errorf("open the stream %s: %w; the store needs a NATS account with JetStream", cfg.Name, err)
 	}
@@ -75,7 +73,7 @@ func (s *Store) MaxRecordBytes() int { return int(s.conn.MaxPayload()) }
 
 // Get decodes a key's value and returns its revision, which is 0 if it was never written.
 func (s *Store) Get(ctx context.Context, key string, value any) (uint64, error) {
-	msg, err := s.records.GetLastMsgForSubject(ctx, keyPrefix+key)
+	msg, err := s.last(ctx, s.records, keyPrefix+key)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return 0, nil
 	}
@@ -90,13 +88,25 @@ func (s *Store) Get(ctx context.Context, key string, value any) (uint64, error) 
 
 // Load visits every record whose key matches a subject pattern, such as "app.*".
 func Load[T any](ctx context.Context, s *Store, pattern string, visit func(key string, value T)) error {
-	return scan(ctx, s.records, keyPrefix+pattern, func(subject string, value T) { visit(strings.TrimPrefix(subject, keyPrefix), value) })
+	return scan(ctx, s, s.records, keyPrefix+pattern, func(subject string, value T) { visit(strings.TrimPrefix(subject, keyPrefix), value) })
+}
+
+func (s *Store) last(ctx context.Context, stream jetstream.Stream, subject string) (*jetstream.RawStreamMsg, error) {
+	return persist(ctx, s, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return stream.GetLastMsgForSubject(ctx, subject)
+	})
+}
+
+func (s *Store) next(ctx context.Context, stream jetstream.Stream, subjects string, from uint64) (*jetstream.RawStreamMsg, error) {
+	return persist(ctx, s, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(subjects))
+	})
 }
 
 // scan reads each message from the stream's leader. A watcher could be served by a replica that lags.
-func scan[T any](ctx context.Context, stream jetstream.Stream, subjects string, visit func(subject string, value T)) error {
+func scan[T any](ctx context.Context, s *Store, stream jetstream.Stream, subjects string, visit func(subject string, value T)) error {
 	for next := uint64(1); ; {
-		msg, err := stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subjects))
+		msg, err := s.next(ctx, stream, subjects, next)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil
 		}
@@ -126,17 +136,15 @@ const (
 
 // explain says what to do about a write that JetStream refused or ignored, and leaves other errors alone.
 func explain(err error) error {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	switch {
-	case refused && (refusal.ErrorCode == codeServerFull || refusal.ErrorCode == codeAccountFull):
+	switch code := bus.CodeOf(err); {
+	case code == codeServerFull, code == codeAccountFull:
 		return fmt.Errorf("%w (%w)", ErrFull, err)
 	case errors.Is(err, jetstream.ErrAsyncPublishTimeout), errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the store does not answer (%w); if its disk has been full, free some and restart dea up, or NATS", err)
+		return fmt.Errorf("the store does not answer (%w); a cluster needs two of its three controllers, and after a full disk, dea up or NATS needs a restart", err)
 	}
 	return err
 }
 
 func isWrongRevision(err error) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence
+	return bus.CodeOf(err) == jetstream.JSErrCodeStreamWrongLastSequence
 }

@@ -29,7 +29,9 @@ func Connect(urls []string, name string, log *slog.Logger, options ...nats.Optio
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(250 * time.Millisecond),
-		nats.PingInterval(10 * time.Second),
+		// A server that has gone silent is left well before a controller would take an agent for dead.
+		nats.PingInterval(time.Second),
+		nats.MaxPingsOutstanding(4),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				log.Warn("lost NATS; reconnecting", "error", err)

@@ -1,13 +1,16 @@
 // Package natsd is the NATS server inside dea up. The bus and the store are separate accounts, so that nothing on the
 // bus can reach the store, not even by naming a key as its reply address. Every write to the store is synced before
-// it is acknowledged. A Server is safe for concurrent use.
+// it is acknowledged. In a cluster, clients come through a Door, which outlasts the Server behind it.
+// Everything is safe for concurrent use.
 package natsd
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -40,18 +43,44 @@ const (
 	startLimit      = time.Minute
 )
 
-// Config is all required.
+// Config needs all but Admit and Routes.
 type Config struct {
 	Addr          string // host:port; port 0 takes a free one
 	Dir           string
 	BusPassword   string
 	StorePassword string
+
+	Admit  Admit   // lets in users other than the two accounts' own
+	Routes *Routes // makes it one server of a cluster. A store made without them would be deleted
+}
+
+// Routes is how the servers of a cluster reach each other.
+type Routes struct {
+	Name   string // of this server: the name under which the others count its replicas
+	Listen netip.AddrPort
+	All    []netip.AddrPort // Listen among them
+	TLS    *tls.Config      // for both ends of a route
+}
+
+// A peer that leaves this many pings unanswered is gone. Until then, requests are still sent its way.
+const routePing, routePingsLost = time.Second, 3
+
+func (r *Routes) configure(options *server.Options) {
+	options.ServerName = r.Name
+	options.Cluster = server.ClusterOpts{
+		Name: "dea", Host: r.Listen.Addr().String(), Port: int(r.Listen.Port()), TLSConfig: r.TLS, TLSTimeout: handshakeLimit.Seconds(),
+		NoAdvertise: true, PingInterval: routePing, MaxPingsOut: routePingsLost,
+	}
+	for _, peer := range r.All {
+		options.Routes = append(options.Routes, &url.URL{Scheme: "nats-route", Host: peer.String()})
+	}
 }
 
 // Server runs from Start until Close, so that it outlasts the goodbyes of the parts that use it.
 type Server struct {
 	nats      *server.Server
 	passwords map[Account]string
+	admit     Admit
 }
 
 // Start returns once the store is recovered and the port is open.
@@ -67,14 +96,14 @@ func Start(cfg Config, log *slog.Logger) (*Server, error) {
 	addr := probe.Addr().(*net.TCPAddr)
 	probe.Close()
 
-	s := &Server{passwords: map[Account]string{Bus: cfg.BusPassword, Store: cfg.StorePassword}}
+	s := &Server{passwords: map[Account]string{Bus: cfg.BusPassword, Store: cfg.StorePassword}, admit: cfg.Admit}
 	options := &server.Options{}
 	if err := options.ProcessConfigString(accounts); err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	for _, account := range options.Accounts {
-		options.Users = append(options.Users,
-			&server.User{Username: account.Name, Password: s.passwords[Account(account.Name)], Account: account})
+	options.CustomClientAuthentication = authenticator{s}
+	if cfg.Routes != nil {
+		cfg.Routes.configure(options)
 	}
 	options.Host, options.Port = addr.IP.String(), addr.Port
 	options.JetStream, options.StoreDir, options.SyncAlways = true, cfg.Dir, true
@@ -102,13 +131,21 @@ func (s *Server) Connect(account Account, name string, log *slog.Logger) (*bus.B
 	return bus.Connect(nil, name, log, nats.InProcessServer(s.nats), nats.UserInfo(string(account), s.passwords[account]))
 }
 
+// Access is for another process on this machine.
+func (s *Server) Access(account Account) bus.Access { return bus.Access{URL: s.URL(account)} }
+
 // URL holds the account's credentials.
 func (s *Server) URL(account Account) string {
 	addr := *s.nats.Addr().(*net.TCPAddr)
 	if addr.IP.IsUnspecified() {
 		addr.IP = net.IPv4(127, 0, 0, 1)
 	}
-	return (&url.URL{Scheme: "nats", User: url.UserPassword(string(account), s.passwords[account]), Host: addr.String()}).String()
+	return account.URL(addr.String(), s.passwords[account])
+}
+
+// URL is how the account's own user reaches a server.
+func (a Account) URL(addr, password string) string {
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(string(a), password), Host: addr}).String()
 }
 
 // Close returns when the store is closed.
@@ -141,10 +178,7 @@ func (l *logger) Errorf(format string, args ...any) {
 }
 
 func (l *logger) Warnf(format string, args ...any) {
-	// Our passwords are random and sit in a file that only root reads; hashing them would only slow each connection.
-	if !strings.HasPrefix(format, "Plaintext passwords") {
-		l.log.Warn("NATS server", "warning", l.text(format, args))
-	}
+	l.log.Warn("NATS server", "warning", l.text(format, args))
 }
 
 func (*logger) Noticef(string, ...any) {}

@@ -56,6 +56,7 @@ type Network struct {
 	links    map[int]Link
 	resolver resolver
 	routers  []netip.AddrPort
+	cluster  Cluster
 }
 
 // Open sets the network up in one step with the links that outlived the last agent, so that none loses a packet.
@@ -75,6 +76,7 @@ func Open(config Config, in *install.Install, kept []Link, recentPorts []uint16)
 		return nil, err
 	}
 	n.loadRouters()
+	n.loadCluster()
 	var held []uint16
 	for _, link := range kept {
 		n.links[link.Index] = link

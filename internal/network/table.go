@@ -59,6 +59,7 @@ func (n *Network) writeTable() error {
 	n.nft.AddTable(n.table)
 	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil),
 		n.nft.AddSet(n.peersSet(), nil), n.nft.AddSet(n.localPeersSet(), nil))
+	err = errors.Join(err, n.queueMembers())
 	n.queueTranslation()
 	n.queueFilters()
 	for _, link := range n.links {
@@ -83,7 +84,7 @@ func (n *Network) queueTranslation() {
 	arriving(inFrom(interfacePrefix), toAddress(n.ListedIP()), publishedPort) // the caller's filter decides
 	arriving(inFrom(ours), toAddress(n.Gateway()), redirectTo(loopback))
 	if !n.config.LocalIP.IsLoopback() { // or a neighbour could address 127.0.0.1 and be let in
-		arriving(toAddress(n.config.LocalIP), publishedPort)
+		arriving(toAddress(n.config.LocalIP), n.fromTrusted(), publishedPort)
 	}
 
 	sending := n.hook("sending", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
@@ -129,6 +130,7 @@ func (n *Network) queueFilters() {
 		rule(toLocalPeer(), accept)
 		rule(outTo(interfacePrefix), goTo(refuseChain))
 		rule(toPeer(), accept)
+		n.closeMembers(rule)
 		for _, listener := range pick(n.config.Guarded) {
 			rule(toListener(listener), goTo(refuseChain))
 		}
@@ -139,6 +141,7 @@ func (n *Network) queueFilters() {
 	}
 
 	input := n.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
+	n.closeToStrangers(input)
 	input(notInFrom(ours), accept)
 	outbound(input, slices.Clone)
 	input(goTo(refuseChain))
@@ -152,6 +155,7 @@ func (n *Network) queueFilters() {
 	}
 	forward(notInFrom(ours), accept)
 	outbound(forward, withOwnAddress)
+	forward(toMember(), goTo(refuseChain))
 	for _, prefix := range notPublic {
 		forward(to(prefix), goTo(refuseChain))
 	}

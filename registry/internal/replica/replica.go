@@ -123,7 +123,9 @@ func (r *Replica) Run(ctx context.Context, loaded func()) error {
 // follow reads the whole stream and then its news, until anything casts doubt on having seen it all.
 func (r *Replica) follow(ctx context.Context, caughtUp func()) error {
 	reconnects := r.conn.Stats().Reconnects
-	stream, err := r.openStream(ctx)
+	stream, err := bus.OpenStream(ctx, r.js, jetstream.StreamConfig{
+		Name: streamName, Subjects: []string{recordPrefix + "*"}, MaxMsgsPerSubject: 1, AllowMsgTTL: true, Storage: jetstream.FileStorage,
+	})
 	if err != nil {
 		return fmt.Errorf("open the stream %s: %w", streamName, err)
 	}
@@ -184,22 +186,6 @@ func (r *Replica) follow(ctx context.Context, caughtUp func()) error {
 			}
 		}
 	}
-}
-
-// openStream leaves an existing stream as it is, with the replicas that it was given.
-func (r *Replica) openStream(ctx context.Context) (jetstream.Stream, error) {
-	stream, err := r.js.Stream(ctx, streamName)
-	if !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return stream, err
-	}
-	replicas := 1
-	if r.conn.ConnectedClusterName() != "" && len(r.conn.Servers()) >= 3 {
-		replicas = 3
-	}
-	return r.js.CreateStream(ctx, jetstream.StreamConfig{
-		Name: streamName, Subjects: []string{recordPrefix + "*"}, MaxMsgsPerSubject: 1, AllowMsgTTL: true,
-		Storage: jetstream.FileStorage, Replicas: replicas,
-	})
 }
 
 // subject hashes a key, whose text may be anything.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/caddyserver/certmagic"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"dea/internal/bus"
 )
 
 const (
@@ -32,15 +34,12 @@ func (s *storage) open(ctx context.Context) (jetstream.KeyValue, error) {
 	kv, err := s.js.KeyValue(ctx, bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		// It is made as a stream, since only so can direct reads, which may be stale, be turned off.
-		for _, replicas := range []int{3, 1} {
-			_, err = s.js.CreateStream(ctx, jetstream.StreamConfig{
-				Name: "KV_" + bucket, Subjects: []string{"$KV." + bucket + ".>"}, Replicas: replicas,
-				MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
-			})
-			if err == nil || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-				kv, err = s.js.KeyValue(ctx, bucket)
-				break
-			}
+		_, err = bus.OpenStream(ctx, s.js, jetstream.StreamConfig{
+			Name: "KV_" + bucket, Subjects: []string{"$KV." + bucket + ".>"},
+			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
+		})
+		if err == nil {
+			kv, err = s.js.KeyValue(ctx, bucket)
 		}
 	}
 	if err != nil {
