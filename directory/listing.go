@@ -62,7 +62,10 @@ func (v *view) list(dir node, limit int) ([]entry, error) {
 	case dir.name == ".":
 		byName[logsName] = entry{name: logsName, isDir: true}
 	case dir.name == logsName:
-		err = readFolder(place{top: v.logs, path: "."}, byName, limit)
+		ours := map[string]entry{}
+		err = readFolder(place{top: v.logs, path: "."}, ours, limit)
+		maps.DeleteFunc(ours, func(name string, _ entry) bool { return isTimes(name) })
+		maps.Copy(byName, ours)
 	}
 	if err != nil {
 		return nil, err

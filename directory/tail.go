@@ -33,17 +33,11 @@ func (s *Server) serveTail(w http.ResponseWriter, r *http.Request, at place, don
 	if err != nil {
 		return err
 	}
-	select {
-	case s.tails <- struct{}{}:
-		defer func() { <-s.tails }()
-	default:
-		return errTails
-	}
-	watch, err := s.watcher.add(at)
+	changed, stop, err := s.watch(at)
 	if err != nil {
 		return err
 	}
-	defer s.watcher.remove(watch)
+	defer stop()
 
 	t := &tail{w: w, at: at, done: done, offset: offset, oneFile: query.Has("tail_file")}
 	defer func() { t.file.close() }()
@@ -60,10 +54,28 @@ func (s *Server) serveTail(w http.ResponseWriter, r *http.Request, at place, don
 	w.Header().Set(headerFileID, fileID(t.file.File))
 	w.Header().Set(headerOffset, strconv.FormatInt(t.offset, 10))
 	w.WriteHeader(status)
-	if status == http.StatusOK && t.follow(r.Context(), watch.changed, s.config.IdleTimeout) != nil {
+	if status == http.StatusOK && t.follow(r.Context(), changed, s.config.IdleTimeout) != nil {
 		panic(http.ErrAbortHandler) // cuts the connection, so that the response does not look whole
 	}
 	return nil
+}
+
+// watch takes one of the node's tails. A path of "." stands for every file in the folder.
+func (s *Server) watch(at place) (changed <-chan struct{}, stop func(), err error) {
+	select {
+	case s.tails <- struct{}{}:
+	default:
+		return nil, nil, errTails
+	}
+	added, err := s.watcher.add(at)
+	if err != nil {
+		<-s.tails
+		return nil, nil, err
+	}
+	return added.changed, func() {
+		s.watcher.remove(added)
+		<-s.tails
+	}, nil
 }
 
 func parseOffset(query url.Values) (int64, error) {
@@ -77,9 +89,9 @@ func parseOffset(query url.Values) (int64, error) {
 	return offset, nil
 }
 
-func (t *tail) isDone() bool {
+func isClosed(done <-chan struct{}) bool {
 	select {
-	case <-t.done:
+	case <-done:
 		return true
 	default:
 		return false
@@ -88,7 +100,7 @@ func (t *tail) isDone() bool {
 
 // resume finds what follows the offset in the file with that id. With no id it finds the oldest byte that is kept.
 func (t *tail) resume(id string) (status int, err error) {
-	finished := t.isDone() // asked first, so that the sizes below are final if it is
+	finished := isClosed(t.done) // asked first, so that the sizes below are final if it is
 	current, older := t.at.openParts()
 	has := func(part *opened) bool { return part != nil && fileID(part.File) == id }
 	gap := false
@@ -128,7 +140,7 @@ func (t *tail) follow(ctx context.Context, changed <-chan struct{}, idleTimeout 
 	defer idle.Stop()
 	for ctx.Err() == nil {
 		// Each look ahead comes before the drain, so that nothing is written between the last read and the move.
-		finished := t.isDone()
+		finished := isClosed(t.done)
 		next, gap, gone := t.successor()
 		sent, truncated, err := t.drain()
 		if sent {

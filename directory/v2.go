@@ -10,17 +10,17 @@ import (
 
 func (s *Server) v2Routes() *http.ServeMux {
 	routes := http.NewServeMux()
-	routes.Handle("GET /instance_paths/{id}", s.v2Handler("Instance", instanceRoute, s.config.Instance))
-	routes.Handle("GET /staging_tasks/{id}/file_path", s.v2Handler("Staging task", taskRoute, s.config.Task))
+	routes.Handle("GET /instance_paths/{id}", s.v2Handler("Instance", instanceRoute, s.config.Instance, instanceLogs))
+	routes.Handle("GET /staging_tasks/{id}/file_path", s.v2Handler("Staging task", taskRoute, s.config.Task, taskLogs))
 	return routes
 }
 
-func (s *Server) v2Handler(noun string, route func(id string) string, lookup Lookup) http.HandlerFunc {
+func (s *Server) v2Handler(noun string, route func(id string) string, lookup Lookup, logs logChoice) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id := r.PathValue("id")
 		err := verify(s.config.Key, route(id), r.URL.Query(), time.Now())
 		if err == nil {
-			err = s.serveV2(w, r, lookup, id)
+			err = s.serveV2(w, r, lookup, logs, id)
 		}
 		switch {
 		case err == nil:
@@ -37,13 +37,16 @@ func (s *Server) v2Handler(noun string, route func(id string) string, lookup Loo
 	}
 }
 
-func (s *Server) serveV2(w http.ResponseWriter, r *http.Request, lookup Lookup, id string) error {
+func (s *Server) serveV2(w http.ResponseWriter, r *http.Request, lookup Lookup, logs logChoice, id string) error {
 	files, err := openView(lookup, id)
 	if err != nil {
 		return err
 	}
 	defer files.close()
 	query := r.URL.Query()
+	if names := logs(query); names != nil {
+		return s.serveLines(w, r, files, names)
+	}
 	target, err := files.resolve(query.Get("path"))
 	switch {
 	case err != nil:

@@ -18,6 +18,7 @@ const (
 // view is a Tree as its app sees it. It has descriptors of its own, so the Tree's may be closed during a request.
 type view struct {
 	root, logs *os.File
+	logsRoot   *os.Root // the Tree's own
 	done       <-chan struct{}
 }
 
@@ -26,7 +27,7 @@ func openView(lookup Lookup, id string) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{done: tree.Done}
+	v := &view{logsRoot: tree.Logs, done: tree.Done}
 	if tree.Root != nil {
 		v.root, err = tree.Root.Open(".")
 	}
@@ -66,7 +67,7 @@ func (v *view) lookUp(name string) (node, error) {
 	}
 	places := []place{n.place}
 	log := place{top: v.logs, inLogs: true}
-	if topLevel(name) == logsName {
+	if topLevel(name) == logsName && !isTimes(path.Base(name)) {
 		log.path = strings.TrimPrefix(name, logsName+"/")
 		places = []place{log, log.rotated(), n.place}
 	}
@@ -143,3 +144,6 @@ func fromHome(absolute string) (relative string, inside bool) {
 	relative, inside = strings.CutPrefix(absolute+"/", home+"/")
 	return cmp.Or(strings.TrimSuffix(relative, "/"), "."), inside
 }
+
+// isTimes is true of the hidden files in Tree.Logs.
+func isTimes(name string) bool { return strings.HasPrefix(name, ".") }

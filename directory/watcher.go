@@ -54,7 +54,10 @@ func (w *watcher) add(file place) (*watch, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_add_watch", err)
 	}
-	added := &watch{changed: make(chan struct{}, 1), name: []byte(path.Base(file.path)), folder: int32(id)}
+	added := &watch{changed: make(chan struct{}, 1), folder: int32(id)}
+	if file.path != "." {
+		added.name = []byte(path.Base(file.path))
+	}
 	if w.watches[added.folder] == nil {
 		w.watches[added.folder] = map[*watch]struct{}{}
 	}

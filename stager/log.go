@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"unicode/utf8"
+
+	"dea/internal/initproto"
 )
 
 // LogFile is the name of a task's log in the folder that Stager.Log gives.
@@ -27,6 +29,7 @@ type taskLog struct {
 
 	mu      sync.Mutex
 	file    *os.File
+	times   initproto.Stamper
 	size    int64
 	tail    []byte // at least the last tailBytes
 	held    int64  // bytes that came after the file was full
@@ -45,7 +48,7 @@ func (l *taskLog) add(p []byte) {
 	if len(p) == 0 {
 		return
 	}
-	if l.held == 0 && l.size+int64(len(p)) <= maxLogBytes {
+	if l.held == 0 && l.size+int64(len(p)) <= maxLogBytes && !l.times.Full() {
 		l.save(p)
 	} else {
 		if l.held == 0 {
@@ -60,6 +63,7 @@ func (l *taskLog) add(p []byte) {
 }
 
 func (l *taskLog) save(p []byte) {
+	l.times.Stamp(l.size, len(p))
 	n, _ := l.file.Write(p)
 	l.size += int64(n)
 }
@@ -97,6 +101,7 @@ func (l *taskLog) close() (string, int64) {
 		l.save([]byte(end))
 	}
 	l.file.Close()
+	l.times.Close()
 	l.tail = nil
 	close(l.done)
 	return sameLengthText(end), l.size
@@ -139,10 +144,13 @@ func (s *logShelf) open(taskID string) (*taskLog, error) {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
 	if log.file, err = log.root.OpenFile(LogFile, os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
-		if err = s.add(log); err == nil {
-			return log, nil
+		if err = log.times.BeginIn(log.root, log.file); err == nil {
+			if err = s.add(log); err == nil {
+				return log, nil
+			}
 		}
 		log.file.Close()
+		log.times.Close()
 	}
 	log.remove()
 	return nil, err

@@ -12,17 +12,19 @@ import (
 	"dea/internal/initproto"
 )
 
-// logFile is one stream's log: a file of at most RotateBytes, and the one before it. Whatever is lost is marked.
+// logFile is one stream's log: a file of at most RotateBytes, and the one before it, each with its times. Whatever is lost is marked.
 type logFile struct {
 	dir  int
 	name string
 
 	mu      sync.Mutex
 	file    *os.File
+	times   initproto.Stamper
 	size    int
 	midLine bool
-	rotated bool
 	lost    int // bytes that the host's disk refused
+
+	olderTimes string // the name of the rotated file's times, if there has been one
 }
 
 // lineRoom is how far short of the limit a file is rotated, if a line ends there, rather than cutting one.
@@ -31,12 +33,24 @@ const lineRoom = 256 << 10
 const cutMark = " [dea: line cut by log rotation]\n"
 
 func (l *logFile) open() error {
-	fd, err := unix.Openat(l.dir, l.name, unix.O_WRONLY|unix.O_CREAT|unix.O_APPEND|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0o600)
+	file, err := l.create(l.name)
 	if err != nil {
-		return fmt.Errorf("open %s: %w", l.name, err)
+		return err
 	}
-	l.file, l.size = os.NewFile(uintptr(fd), l.name), 0
+	if err := l.times.Begin(file, l.create); err != nil {
+		file.Close()
+		return err
+	}
+	l.file, l.size = file, 0
 	return nil
+}
+
+func (l *logFile) create(name string) (*os.File, error) {
+	fd, err := unix.Openat(l.dir, name, initproto.AppendFlags, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", name, err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 // copyFrom never stops reading, whatever happens to the file: a blocked pipe would stop the app.
@@ -59,14 +73,14 @@ func (l *logFile) write(data []byte) {
 	defer l.mu.Unlock()
 	for len(data) > 0 {
 		room := max(initproto.RotateBytes-len(cutMark)-l.size, 0)
-		if len(data) <= room-lineRoom {
+		if len(data) <= room-lineRoom && !l.times.Full() {
 			l.append(data)
 			return
 		}
 		piece := data[:min(room, len(data))]
 		if end := bytes.LastIndexByte(piece, '\n'); end >= 0 {
 			piece = piece[:end+1]
-		} else if len(piece) == len(data) {
+		} else if len(piece) == len(data) && !l.times.Full() {
 			l.append(data)
 			return
 		}
@@ -92,6 +106,7 @@ func (l *logFile) append(data []byte) {
 
 // put returns how many bytes it could not write.
 func (l *logFile) put(data []byte) int {
+	l.times.Stamp(int64(l.size), len(data))
 	n, _ := l.file.Write(data)
 	l.size += n
 	if n > 0 {
@@ -104,16 +119,18 @@ func (l *logFile) rotate() bool {
 	if l.midLine {
 		l.put([]byte(cutMark))
 	}
-	full := l.file
+	full, fullTimes, drops := l.file, l.times.Name(), l.olderTimes != ""
 	// After a rename that worked and an open that did not, only the open is left to do.
-	_ = unix.Renameat(l.dir, l.name, l.dir, l.name+initproto.RotatedSuffix)
+	if unix.Renameat(l.dir, l.name, l.dir, l.name+initproto.RotatedSuffix) == nil && drops {
+		_ = unix.Unlinkat(l.dir, l.olderTimes, 0) // before the next log can take that inode's number
+	}
 	if l.open() != nil {
 		return false
 	}
 	full.Close()
-	if l.rotated {
-		l.put([]byte("[dea: log rotated; its oldest 16 MB were dropped]\n"))
+	if drops {
+		l.put([]byte(initproto.DroppedMark))
 	}
-	l.rotated = true
+	l.olderTimes = fullTimes
 	return true
 }

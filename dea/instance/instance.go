@@ -33,7 +33,8 @@ type Node struct {
 	Scripts       config.Hooks
 	HealthTimeout time.Duration // where a message gives none
 	Hooks         []Hook
-	Hurry         atomic.Bool // once set, no stop waits for connections to end
+	Collect       func(*Instance) // is given one whose logs are wanted, once they are complete and while Files has them
+	Hurry         atomic.Bool     // once set, no stop waits for connections to end
 	Log           *slog.Logger
 }
 
@@ -82,7 +83,7 @@ func New(node *Node, order protocol.Start) *Instance {
 	in := newInstance(node, Record{
 		Instance:  protocol.Instance{Partition: order.Partition, App: order.App, Version: order.Version, ID: randomHex(16), Index: *order.Index},
 		PrivateID: randomHex(32), Name: order.Name, Process: lookUp(order.Env, "CF_PROCESS_TYPE"),
-		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits,
+		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits, CollectLogs: order.CollectLogs,
 		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers},
 		Since:     time.Now(), Began: time.Now(),
 	})
@@ -172,6 +173,9 @@ func (in *Instance) Run(ctx context.Context) (gone bool) {
 		in.stop(ctx)
 	}
 	if ctx.Err() == nil {
+		if in.Record().CollectLogs && in.node.Collect != nil {
+			in.node.Collect(in)
+		}
 		close(in.quiet)
 		select {
 		case <-in.told.Done():

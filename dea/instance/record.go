@@ -20,6 +20,7 @@ type Record struct {
 	Limits        protocol.Limits          `json:"limits"`
 	Probe         Probe                    `json:"probe"`
 	Discovery     Discovery                `json:"discovery,omitzero"`
+	CollectLogs   bool                     `json:"collect_logs,omitempty"`
 
 	State     protocol.State    `json:"state"`
 	Since     time.Time         `json:"since"`

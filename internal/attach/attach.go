@@ -145,8 +145,8 @@ func (s *Session) Stream(ctx context.Context, kind Kind, from io.Reader) error {
 
 type streamWriter struct {
 	session *Session
-	ctx context.Context
-	kind Kind
+	ctx     context.Context
+	kind    Kind
 }
 
 func (w streamWriter) Write(data []byte) (sent int, err error) {

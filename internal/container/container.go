@@ -8,6 +8,7 @@ package container
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -130,8 +131,17 @@ func (c *Container) Remark(line string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(log, "[dea: %s]\n", line)
-	return errors.Join(err, log.Close())
+	defer log.Close()
+	var times initproto.Stamper
+	defer times.Close()
+	size, err := log.Seek(0, io.SeekEnd)
+	if err := errors.Join(err, times.BeginIn(c.logs, log)); err != nil {
+		return err
+	}
+	line = "[dea: " + line + "]\n"
+	times.Stamp(size, len(line))
+	_, err = log.WriteString(line)
+	return err
 }
 
 // ClosePort refuses new connections from outside. Open ones go on.

@@ -94,6 +94,11 @@ func (l *Lines) Flush() {
 func (l *Lines) take() string {
 	line := l.pending
 	l.pending = l.pending[:0]
+	return Cut(line)
+}
+
+// Cut is Line for a line without its end, of which no more than MaxLine bytes are shown.
+func Cut(line []byte) string {
 	if len(line) <= MaxLine {
 		return Line(string(bytes.TrimRight(line, "\r")))
 	}
