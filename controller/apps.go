@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"regexp"
@@ -25,6 +26,7 @@ type app struct {
 	// The rest is guarded by leader.mu.
 	state
 	events     []api.Event
+	logs       logState
 	operations map[*operation]bool
 	changed    chan struct{} // closed and replaced at each change of state
 }
@@ -191,5 +193,5 @@ func (l *leader) remove(a *app) error {
 			return err
 		}
 	}
-	return l.term.Delete(eventsKey(a.id))
+	return errors.Join(l.term.Delete(eventsKey(a.id)), l.term.Delete(logsKey(a.id)))
 }

@@ -124,6 +124,9 @@ func (l *leader) blobsInUse() map[string]bool {
 		for _, blob := range a.blobs() {
 			used[blob.ID] = true
 		}
+		for _, log := range a.logs.collected {
+			used[log.Blob.ID] = true
+		}
 	}
 	for p := range l.pins {
 		for _, id := range p.ids {

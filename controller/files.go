@@ -122,6 +122,13 @@ func newFileClient(router string) *fileClient {
 	}}
 }
 
+// statusError is a directory server's refusal, or a router's.
+type statusError int
+
+func (s statusError) Error() string {
+	return fmt.Sprintf("its node's file server answered %d %s", int(s), http.StatusText(int(s)))
+}
+
 // open's errors hold no URL.
 func (f *fileClient) open(ctx context.Context, url, byteRange string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -140,7 +147,7 @@ func (f *fileClient) open(ctx context.Context, url, byteRange string) (io.ReadCl
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		response.Body.Close()
-		return nil, errors.New(response.Status)
+		return nil, statusError(response.StatusCode)
 	}
 	return response.Body, nil
 }

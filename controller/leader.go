@@ -71,7 +71,7 @@ func newLeader(c *Controller, term *store.Term) (*leader, error) {
 		protocol.SubjectAdvertise:        unlessRegistered(handler(c.bus, l.scheduler.Advert)),
 		protocol.SubjectStagingAdvertise: unlessRegistered(handler(c.bus, l.scheduler.StagingAdvert)),
 		protocol.SubjectHeartbeat:        unlessRegistered(handler(c.bus, l.scheduler.Heartbeat)),
-		protocol.SubjectExited:           handler(c.bus, l.scheduler.Exited),
+		protocol.SubjectExited:           handler(c.bus, l.exited),
 		protocol.SubjectHello:            handler(c.bus, l.scheduler.Hello),
 		protocol.SubjectShutdown:         handler(c.bus, l.scheduler.Shutdown),
 		protocol.SubjectRouterStart:      handler(c.bus, l.routerStarted),
@@ -137,6 +137,7 @@ func (l *leader) load() error {
 			a.releases = append(a.releases, r)
 		}),
 		store.Load(l.ctx, l.term.Store, "events.*", func(key string, events []api.Event) { owner(key).events = events }),
+		store.Load(l.ctx, l.term.Store, "logs.*", func(key string, logs []collectedLog) { owner(key).logs.collected = logs }),
 		store.Load(l.ctx, l.term.Store, "route.*", func(_ string, route outsideRoute) { l.outside[route.Route] = route }),
 	)
 	if err != nil {
@@ -163,6 +164,7 @@ func (l *leader) run() {
 	background.Go(l.followEndpoints)
 	background.Go(l.keepPeersOpen)
 	background.Go(l.saveEvents)
+	background.Go(l.collectLogs)
 	background.Go(l.sweep)
 	l.schedule()
 	l.unsubscribe()

@@ -98,7 +98,7 @@ func (op *operation) placeBuild(ctx context.Context, draft *release) (*scheduler
 func (op *operation) stagingRequest(task string, p *push, draft *release) protocol.StagingRequest {
 	web := draft.settings(api.ProcessWeb)
 	request := protocol.StagingRequest{
-		App: op.app.id, TaskID: task, Stack: draft.Stack, MemoryMB: web.MemoryMB, DiskMB: web.DiskMB,
+		App: op.app.id, TaskID: task, Stack: draft.Stack, MemoryMB: web.MemoryMB, DiskMB: web.DiskMB, CollectLogs: true,
 		PackageURL:     op.sign(http.MethodGet, buildPath(task, "package")),
 		UploadURL:      op.sign(http.MethodPost, buildPath(task, "droplet")),
 		CacheUploadURL: op.sign(http.MethodPost, cachePath(op.app.id, draft.Stack)),
@@ -156,6 +156,7 @@ func (op *operation) converse(ctx context.Context, placed *scheduler.Build, requ
 		if !isLast(reply) {
 			if log == nil {
 				log = op.files.relay(ctx, *reply.LogURL, op.out)
+				defer op.noteBuildLog(op.app, request.TaskID, *reply.LogURL)()
 			}
 			continue
 		}
