@@ -2,12 +2,23 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.tools/peers/bin:$(shell go env GOROOT)/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:"$(PATH)"
 
-.PHONY: build run test test-vm lint bench
+PREFIX ?= /usr/local
+
+.PHONY: build install uninstall package run test test-vm lint bench
 
 build:
 	@scripts/setup build
 	go build -ldflags='-s -w' -o bin/ ./cmd/dea
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/ ./cmd/dea-init ./cmd/dea-static
+
+install: build
+	@scripts/install install bin '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	@scripts/install uninstall bin '$(PREFIX)' '$(DESTDIR)'
+
+package: build
+	@scripts/package bin dist
 
 # UP passes flags to dea up, as in: make run UP="--http 127.0.0.1:9000"
 run: build

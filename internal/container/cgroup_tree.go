@@ -38,15 +38,22 @@ func openCgroupTree(in *install.Install) (cgroupTree, error) {
 	if err != nil {
 		return tree, fmt.Errorf("cgroups are not mounted at /sys/fs/cgroup (%w): mount them", err)
 	}
-	list := filepath.Join(in.RunDir, "cgroups")
-	earlier, _ := os.ReadFile(list)
-	tree.dirs = strings.FieldsFunc(string(earlier), func(r rune) bool { return r == '\n' })
-	tree.dirs = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(tree.dirs, maps.Values(group.GetPaths())))))
-	return tree, renameio.WriteFile(list, []byte(strings.Join(tree.dirs, "\n")), 0o600)
+	tree.dirs = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(recordedCgroups(in), maps.Values(group.GetPaths())))))
+	return tree, renameio.WriteFile(cgroupsFile(in), []byte(strings.Join(tree.dirs, "\n")), 0o600)
+}
+
+func cgroupsFile(in *install.Install) string { return filepath.Join(in.RunDir, "cgroups") }
+
+func recordedCgroups(in *install.Install) []string {
+	text, _ := os.ReadFile(cgroupsFile(in)) // the first agent finds none
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 }
 
 // agentLeaf is where the processes of a delegated group move, since a v2 group with children can hold none.
 const agentLeaf = "agent"
+
+// groupVariable names another delegated group than our own, by its path from ours.
+const groupVariable = "DEA_CGROUP"
 
 // delegatedGroup is the v2 group that we were given, made ready for children, or "" if there is none.
 func delegatedGroup() (string, error) {
@@ -55,8 +62,12 @@ func delegatedGroup() (string, error) {
 		return "", err
 	}
 	group := strings.TrimSuffix(own[""], "/"+agentLeaf)
+	named := os.Getenv(groupVariable)
+	group = filepath.Join(group, named)
 	if dir := filepath.Join(fs2.UnifiedMountpoint, group); isDelegated(dir) {
 		return group, vacate(dir)
+	} else if named != "" {
+		return "", fmt.Errorf("%s names %s, which is not there or not delegated: start its unit, with Delegate=yes", groupVariable, dir)
 	}
 	return "", nil
 }

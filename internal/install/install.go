@@ -29,6 +29,43 @@ type Install struct {
 	lock *os.File
 }
 
+// Find names a folder's install, and neither makes nor locks anything. The result is not to be closed.
+func Find(dir string) (*Install, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = resolve(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// An id made from the path cannot be lost or copied, so leftovers are found even after the folder is deleted.
+	sum := sha256.Sum256([]byte(dir))
+	in := &Install{Dir: dir, Work: filepath.Join(dir, "dea-node"), ID: hex.EncodeToString(sum[:4])}
+	in.RunDir = filepath.Join(SharedDir, in.ID)
+	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil
+	return in, nil
+}
+
+// resolve follows the links in as much of an absolute path as exists.
+func resolve(path string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	parent, err := resolve(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}
+
+// InUse says whether some process has the folder open.
+func (in *Install) InUse() bool {
+	lock, err := os.Open(filepath.Join(in.Dir, "lock"))
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	return errors.Is(unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
 // Open makes the folder if need be, and locks it.
 func Open(dir string) (*Install, error) {
 	if os.Geteuid() != 0 {
@@ -37,14 +74,12 @@ func Open(dir string) (*Install, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data folder: %w", err)
 	}
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
+	in, err := Find(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkOwner(dir); err != nil {
+	dir = in.Dir
+	if err := CheckOwner(dir); err != nil {
 		return nil, err
 	}
 	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
@@ -55,11 +90,8 @@ func Open(dir string) (*Install, error) {
 		lock.Close()
 		return nil, fmt.Errorf("another dea is using %s: stop it, or choose another data folder", dir)
 	}
-	// An id made from the path cannot be lost or copied, so leftovers are found even after the folder is deleted.
-	sum := sha256.Sum256([]byte(dir))
-	in := &Install{Dir: dir, Work: filepath.Join(dir, "dea-node"), ID: hex.EncodeToString(sum[:4]), lock: lock}
-	in.RunDir = filepath.Join(SharedDir, in.ID)
-	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil
+	in.lock = lock
+	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil // the last holder may have just let go
 	for _, dir := range []string{SharedDir, in.RunDir} {
 		// A container's root, which is not ours, has to pass through to its root filesystem.
 		if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
@@ -70,8 +102,8 @@ func Open(dir string) (*Install, error) {
 	return in, os.MkdirAll(in.Work, 0o700)
 }
 
-// checkOwner refuses a folder in which a user who is not root already could swap what root reads and runs.
-func checkOwner(dir string) error {
+// CheckOwner refuses a folder in which a user who is not root already could swap what root reads and runs.
+func CheckOwner(dir string) error {
 	var info unix.Stat_t
 	if err := unix.Stat(dir, &info); err != nil {
 		return err
@@ -94,7 +126,7 @@ func (in *Install) Close() error {
 // Claim returns the index of the name that this install holds already, or else takes the first that is free and usable.
 func (in *Install) Claim(names []string, usable func(index int) bool) (int, error) {
 	for i, name := range names {
-		if owner, _ := os.Readlink(claimPath(name)); owner == in.ID {
+		if Holder(name) == in.ID {
 			return i, nil
 		}
 	}
@@ -107,6 +139,12 @@ func (in *Install) Claim(names []string, usable func(index int) bool) (int, erro
 		}
 	}
 	return 0, errors.New("all are in use")
+}
+
+// Holder is the id of the install that has claimed a name, or "".
+func Holder(name string) string {
+	id, _ := os.Readlink(claimPath(name))
+	return id
 }
 
 func (in *Install) vacate() error {

@@ -16,6 +16,7 @@ type Daemon struct {
 	Cmd     *exec.Cmd
 	Ready   string // the line that it printed on standard output
 	t       testing.TB
+	stdout  *os.File
 	logPath string
 	exited  chan struct{}
 }
@@ -32,6 +33,19 @@ func StartDaemon(t testing.TB, args ...string) *Daemon {
 
 // StartCommand is StartDaemon for a command that the caller has prepared.
 func StartCommand(t testing.TB, cmd *exec.Cmd) *Daemon {
+	t.Helper()
+	d := LaunchCommand(t, cmd)
+	Must(t, d.stdout.SetReadDeadline(time.Now().Add(Patience)))
+	var err error
+	d.Ready, err = bufio.NewReader(d.stdout).ReadString('\n')
+	if !strings.HasPrefix(d.Ready, "ready") {
+		t.Fatalf("%s printed %q, not ready: %v", cmd.Args, d.Ready, err)
+	}
+	return d
+}
+
+// LaunchCommand is StartCommand, but does not wait for the daemon to be ready.
+func LaunchCommand(t testing.TB, cmd *exec.Cmd) *Daemon {
 	t.Helper()
 	d := &Daemon{Cmd: cmd, t: t, logPath: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
 	log, err := os.Create(d.logPath)
@@ -53,11 +67,7 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Daemon {
 		}
 		d.End(syscall.SIGTERM)
 	})
-	Must(t, stdout.SetReadDeadline(time.Now().Add(Patience)))
-	d.Ready, err = bufio.NewReader(stdout).ReadString('\n')
-	if !strings.HasPrefix(d.Ready, "ready") {
-		t.Fatalf("%s printed %q, not ready: %v", cmd.Args, d.Ready, err)
-	}
+	d.stdout = stdout
 	return d
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -89,11 +90,13 @@ func routerCommand() *cobra.Command {
 		Use:     "router",
 		Short:   "Run the HTTP router alone, on any NATS",
 		Long:    "Run the HTTP router alone, on any NATS. SIGUSR1 drains it; SIGTERM stops it.",
+		Example: "  dea router --nats-file bus.url --http :80\n  sudo dea router --data /var/lib/dea    # for dea up --separate-router",
 		GroupID: cli.GroupServer,
 		Args:    cobra.NoArgs,
 	}
 	flags := cmd.Flags()
 	shared := addRouterFlags(flags)
+	data := flags.String("data", "", "be the router of the dea up --separate-router that has this data `folder`, with its settings")
 	natsURL := flags.String("nats", "", "NATS `URLs`, with commas between them (or set DEA_NATS_URL)")
 	natsFile := flags.String("nats-file", "", "a `file` with the NATS URLs, which keeps a password out of the arguments")
 	storeFile := flags.String("acme-nats-file", "", "a `file` with the NATS URLs of the account that keeps ACME's certificates (or set DEA_ACME_NATS_URL; default: as --nats)")
@@ -102,6 +105,11 @@ func routerCommand() *cobra.Command {
 	flags.DurationVar(&shared.cfg.StaleAfter, "stale-after", shared.cfg.StaleAfter, "drop an endpoint that has not registered for this long")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *data != "" && flags.NFlag() > 1 {
+			return cli.Usagef("--data takes no other flag: give the router's flags to dea up")
+		} else if *data != "" {
+			return followUp(cmd.Context(), *data)
+		}
 		cfg, err := shared.config()
 		if err != nil {
 			return err
@@ -125,19 +133,19 @@ func routerCommand() *cobra.Command {
 			}
 			defer cfg.Store.Close()
 		}
-		return runRouter(cmd, cfg)
+		ctx, stop := untilStopped(cmd.Context())
+		defer stop()
+		router.PaceCollector()
+		return serveRouter(ctx, cfg, announceRouter)
 	}
 	return cmd
 }
 
-func runRouter(cmd *cobra.Command, cfg router.Config) error {
-	ctx, stop := untilStopped(cmd.Context())
-	defer stop()
+func serveRouter(ctx context.Context, cfg router.Config, ready func(*router.Router)) error {
 	rt, err := router.New(cfg)
 	if err != nil {
 		return err
 	}
-	router.PaceCollector()
 	drain := make(chan os.Signal, 1)
 	signal.Notify(drain, syscall.SIGUSR1)
 	go func() {
@@ -147,17 +155,19 @@ func runRouter(cmd *cobra.Command, cfg router.Config) error {
 		case <-ctx.Done():
 		}
 	}()
-	return rt.Run(ctx, func() {
-		var urls []string
-		if addr := rt.HTTPAddr(); addr != nil {
-			urls = append(urls, "http://"+addr.String())
-		}
-		if addr := rt.HTTPSAddr(); addr != nil {
-			urls = append(urls, "https://"+addr.String())
-		}
-		if addr := rt.StatusAddr(); addr != nil {
-			urls = append(urls, "status=http://"+addr.String())
-		}
-		printReady("%s", strings.Join(urls, " "))
-	})
+	return rt.Run(ctx, func() { ready(rt) })
+}
+
+func announceRouter(rt *router.Router) {
+	var urls []string
+	if addr := rt.HTTPAddr(); addr != nil {
+		urls = append(urls, "http://"+addr.String())
+	}
+	if addr := rt.HTTPSAddr(); addr != nil {
+		urls = append(urls, "https://"+addr.String())
+	}
+	if addr := rt.StatusAddr(); addr != nil {
+		urls = append(urls, "status=http://"+addr.String())
+	}
+	printReady("%s", strings.Join(urls, " "))
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
 )
 
 func newLogger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
@@ -22,5 +24,10 @@ func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, stops...)
 }
 
-// printReady writes the one line that a server prints on standard output.
-func printReady(format string, args ...any) { fmt.Printf("ready "+format+"\n", args...) }
+// printReady writes the one line that a server prints on standard output, and tells systemd if that is waiting.
+func printReady(format string, args ...any) {
+	fmt.Printf("ready "+format+"\n", args...)
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		newLogger().Warn("systemd was not told that we are ready", "error", err)
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -24,7 +23,7 @@ func stackCommand() *cobra.Command {
 		Short:   "Add, list and remove the root filesystems that this machine's apps run on",
 		GroupID: cli.GroupOperator,
 	}
-	data := group.PersistentFlags().String("data", defaultStackData(), "the data folder of dea up, or the base_dir of dea agent")
+	data := addDataFlag(group.PersistentFlags())
 	add := func(cmd *cobra.Command, action catalogAction) {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			catalog, err := stack.NewCatalog(*data)
@@ -40,18 +39,11 @@ func stackCommand() *cobra.Command {
 	}
 	add(stackAddCommand(data))
 	add(stackListCommand())
-	add(&cobra.Command{Use: "remove NAME", Short: "Remove a stack; instances that run on it keep running", Args: cobra.ExactArgs(1)}, removeStack)
+	add(&cobra.Command{
+		Use: "remove NAME", Short: "Remove a stack; instances that run on it keep running",
+		Example: "  sudo dea stack remove node", Args: cobra.ExactArgs(1),
+	}, removeStack)
 	return group
-}
-
-// defaultStackData follows DEA_CONFIG where that is the client.json in a data folder, as the other commands do.
-func defaultStackData() string {
-	if file := os.Getenv("DEA_CONFIG"); file != "" {
-		if _, err := os.Stat(filepath.Join(filepath.Dir(file), "stacks", "trees")); err == nil {
-			return filepath.Dir(file)
-		}
-	}
-	return "/var/lib/dea"
 }
 
 func stackAddCommand(data *string) (*cobra.Command, catalogAction) {
@@ -86,7 +78,7 @@ func stackAddCommand(data *string) (*cobra.Command, catalogAction) {
 }
 
 func stackListCommand() (*cobra.Command, catalogAction) {
-	cmd := &cobra.Command{Use: "list", Short: "List this machine's stacks", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "List this machine's stacks", Example: "  sudo dea stack list", Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	return cmd, func(cmd *cobra.Command, catalog *stack.Catalog, _ []string) error {
 		stacks, err := catalog.List()

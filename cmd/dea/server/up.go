@@ -24,6 +24,7 @@ import (
 
 type upFlags struct {
 	data, domain, api, nats, config string
+	separateRouter                  bool
 	router                          *routerFlags
 	registry                        *registryFlags
 }
@@ -44,6 +45,7 @@ func upCommand() *cobra.Command {
 	flags.StringVar(&f.api, "api", "127.0.0.1:8070", "serve the API on this `address`")
 	flags.StringVar(&f.nats, "nats", "127.0.0.1:4222", "serve NATS on this `address`")
 	flags.StringVar(&f.config, "config", "", "a dea.yml `file` with the agent's settings")
+	flags.BoolVar(&f.separateRouter, "separate-router", false, "leave the router to dea router --data, which serves on while this restarts")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		signals := catchAgentSignals(cmd.Context())
 		defer signals.stop()
@@ -112,8 +114,8 @@ func up(signals agentControl, f upFlags, node dea.Config, routing router.Config)
 
 	routing.Log, routing.Domain, routing.Store = log.With("part", "router"), node.Domain, store
 	routing.StatusPassword = cmp.Or(routing.StatusPassword, secrets.Token)
-	router.PaceCollector()
-	rt, err := router.New(routing)
+	rt, err := openRouter(signals.ctx, f.separateRouter, node.Install, routing,
+		natsAccess{URL: nats.URL(natsd.Bus)}, &natsAccess{URL: nats.URL(natsd.Store)})
 	if err != nil {
 		return err
 	}
