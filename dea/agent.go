@@ -162,7 +162,7 @@ func (a *Agent) listen() (err error) {
 		}
 	}
 	if a.directory, err = directory.New(directory.Config{
-		V1Addr: a.localAddr(settings.V1Port), V2Addr: a.localAddr(settings.V2Port), BaseURL: base, Key: a.identity.Key,
+		V1Addr: a.localAddr(settings.V1Port), V2Addr: a.localAddr(settings.V2Port), BaseURL: base, Key: a.identity.Key, RetiredKeys: a.identity.Retired,
 		IdleTimeout: settings.StreamingTimeout, Instance: a.instanceFiles, Task: a.taskFiles, Log: a.config.DirectoryLog,
 	}); err != nil {
 		return err

@@ -17,6 +17,8 @@ func (a *Agent) onCommand(command protocol.NodeCommand, reply string) {
 	switch command.Action {
 	case protocol.NodeClean:
 		a.working.Go(func() { answer(a.clean()) })
+	case protocol.NodeRotateKey:
+		answer(a.rotateKey())
 	case protocol.NodeShutdown:
 		answer(nil)
 		nudge(a.shutdown)

@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -44,7 +45,8 @@ type Config struct {
 	V1Addr, V2Addr string // host:port; port 0 takes a free one
 	// BaseURL is the scheme://host[:port] at which clients reach v2. Empty means its own address.
 	BaseURL        string
-	Key            string        // signs URLs
+	Key            string // signs URLs
+	RetiredKeys    []RetiredKey
 	IdleTimeout    time.Duration // ends a tail with no new output; 60 s
 	Instance, Task Lookup
 	Log            *slog.Logger
@@ -53,6 +55,7 @@ type Config struct {
 // Server is both directory servers.
 type Server struct {
 	config         Config
+	keys           atomic.Pointer[keyring]
 	v1, v2         net.Listener
 	user, password string
 	watcher        *watcher
@@ -76,6 +79,7 @@ func New(config Config) (_ *Server, err error) {
 		config: config, user: rand.Text(), password: rand.Text(), sendTimeout: 2 * time.Minute,
 		tails: make(chan struct{}, maxTails), longListings: make(chan struct{}, maxLongListings),
 	}
+	s.keys.Store(&keyring{config.Key, config.RetiredKeys})
 	if s.v1, err = listen.TCP(config.V1Addr, "directory_server.v1_port"); err != nil {
 		return nil, err
 	}

@@ -14,12 +14,12 @@ const urlLifetime = time.Hour
 
 // InstanceURL signs a URL for a path from an instance's /home/vcap. It lasts an hour.
 func (s *Server) InstanceURL(id, path string) string {
-	return s.config.BaseURL + sign(s.config.Key, instanceRoute(id), path, time.Now())
+	return s.config.BaseURL + sign(s.keys.Load().signing, instanceRoute(id), path, time.Now())
 }
 
 // TaskURL signs a URL for a path in a staging task's tree. It lasts an hour.
 func (s *Server) TaskURL(id, path string) string {
-	return s.config.BaseURL + sign(s.config.Key, taskRoute(id), path, time.Now())
+	return s.config.BaseURL + sign(s.keys.Load().signing, taskRoute(id), path, time.Now())
 }
 
 func instanceRoute(id string) string { return "/instance_paths/" + url.PathEscape(id) }

@@ -18,7 +18,7 @@ func (s *Server) v2Routes() *http.ServeMux {
 func (s *Server) v2Handler(noun string, route func(id string) string, lookup Lookup, logs logChoice) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id := r.PathValue("id")
-		err := verify(s.config.Key, route(id), r.URL.Query(), time.Now())
+		err := s.keys.Load().verify(route(id), r.URL.Query(), time.Now())
 		if err == nil {
 			err = s.serveV2(w, r, lookup, logs, id)
 		}

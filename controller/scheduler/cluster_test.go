@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"dea/internal/membership"
 	"dea/internal/protocol"
 )
 
@@ -34,6 +35,8 @@ type cluster struct {
 	serial  int
 	seconds int
 	starts  []Start
+	stops   []Stop
+	crashes []Crash
 	// lose, if set, is asked about each message in either direction.
 	lose func() bool
 	// afterStop, if set, sees the cluster after each stop.
@@ -46,6 +49,11 @@ type model struct {
 	cutOff    bool
 	leaving   bool
 	instances map[string]*modelled
+
+	session   *membership.Session       // nil for an agent of the original protocol
+	told      map[string]protocol.State // what the session has been told
+	limits    protocol.NodeLimits
+	unhealthy string
 }
 
 type modelled struct {
@@ -90,7 +98,7 @@ func (c *cluster) each(visit func(*model)) {
 }
 
 func (m *model) freeMB() int {
-	free := m.memoryMB
+	free := m.totalMB()
 	for _, in := range m.instances {
 		if in.State != protocol.Crashed {
 			free -= in.start.Limits.MemoryMB
@@ -113,6 +121,9 @@ func (c *cluster) advertise(m *model) {
 }
 
 func (c *cluster) heartbeat(m *model) {
+	if m.session != nil {
+		m.beat()
+	}
 	beat := protocol.Heartbeat{Agent: m.id}
 	for _, in := range m.instances {
 		if in.State != protocol.Stopping {
@@ -174,12 +185,12 @@ func (c *cluster) settle() {
 		if orders.Roster != nil {
 			c.roster = orders.Roster
 		}
-		c.starts = append(c.starts, orders.Starts...)
+		c.starts, c.stops, c.crashes = append(c.starts, orders.Starts...), append(c.stops, orders.Stops...), append(c.crashes, orders.Crashes...)
 		c.each(func(m *model) { c.obey(m, orders) })
 		select {
 		case <-c.Wake():
 		default:
-			if !orders.Locate && !orders.RollCall {
+			if !orders.Locate && !orders.RollCall && len(orders.Answers) == 0 {
 				return
 			}
 		}
@@ -189,15 +200,24 @@ func (c *cluster) settle() {
 
 func (c *cluster) obey(m *model, orders Orders) {
 	changed := orders.RollCall
+	for _, answer := range orders.Answers {
+		if limits := m.limits; answer.Node == m.id && c.reaches(m) {
+			m.session.Answer(answer.Message)
+			changed = changed || answer.Message.Resync || m.limits != limits
+		}
+	}
+	if orders.Locate && m.session != nil {
+		m.session.Greet()
+	}
 	for _, update := range orders.Updates {
 		for _, in := range m.instances {
-			if !m.cutOff && in.Version == update.Message.OnlyVersion {
+			if !m.cutOff && m.hears(update.Node) && in.Version == update.Message.OnlyVersion {
 				in.start.URIs = update.Message.URIs
 			}
 		}
 	}
 	for _, stop := range orders.Stops {
-		changed = c.reaches(m) && c.stop(m, stop.Message) || changed
+		changed = m.hears(stop.Node) && c.reaches(m) && c.stop(m, stop.Message) || changed
 	}
 	for _, start := range orders.Starts {
 		if start.Node == m.id && c.reaches(m) {
@@ -226,7 +246,7 @@ func (c *cluster) pass(d time.Duration) {
 			if c.seconds%5 == 0 {
 				c.advertise(m)
 			}
-			if c.seconds%10 == 0 {
+			if c.seconds%10 == 0 || m.session != nil && c.seconds%2 == 0 {
 				c.heartbeat(m)
 			}
 		})
@@ -237,7 +257,9 @@ func (c *cluster) pass(d time.Duration) {
 
 // newLeader forgets all but what is stored.
 func (c *cluster) newLeader(stored Plan) {
+	rules := c.Rules()
 	c.Scheduler = New(partition, c.roster)
+	c.SetRules(rules)
 	c.want(stored)
 }
 

@@ -15,7 +15,9 @@ const (
 	doubtFor = time.Minute
 	// heartbeatLife ends what is known of a node that advertises but lists nothing, as a 2013 agent does when empty.
 	heartbeatLife = 35 * time.Second
-	askInterval   = 500 * time.Millisecond // between two broadcasts that every node answers
+	// absentFor is how long after most others a node may first answer a new leader. The election has given it longer.
+	absentFor   = 4 * time.Second
+	askInterval = 500 * time.Millisecond // between two broadcasts that every node answers
 )
 
 type node struct {
@@ -218,7 +220,27 @@ func (s *Scheduler) roster() []string {
 	return roster
 }
 
+// giveUpAbsent ends a new leader's wait for the nodes that died with the old one.
+func (s *Scheduler) giveUpAbsent() {
+	absent := slices.DeleteFunc(slices.Clone(s.byRoom), func(n *node) bool { return !n.awaited || !n.firstSeen.IsZero() })
+	switch {
+	case len(absent) == 0:
+		return
+	case 2*len(absent) >= len(s.nodes):
+	case s.outvotedSince.IsZero():
+		s.outvotedSince = time.Now()
+	case time.Since(s.outvotedSince) >= absentFor:
+		for _, n := range absent {
+			s.forget(n)
+		}
+	}
+	s.locate()
+}
+
 func (s *Scheduler) checkNodes() {
+	if s.recovering() {
+		s.giveUpAbsent()
+	}
 	now := time.Now()
 	quiet, staying := 0, 0
 	for _, n := range s.nodes {

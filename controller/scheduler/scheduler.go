@@ -39,6 +39,7 @@ type Scheduler struct {
 	lastFullPass  time.Time
 	lastLocate    time.Time
 	lastRollCall  time.Time
+	outvotedSince time.Time // since when most nodes have answered a new leader
 	deafUntil     time.Time // the last moment at which no node at all was heard
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"dea/internal/api"
 	"dea/internal/protocol"
 )
 
@@ -214,9 +215,9 @@ func TestANewLeaderWaitsForTheRosterButNotForEver(t *testing.T) {
 		wanted := threeNodes(c)
 		c.models["c"].cutOff = true
 		c.newLeader(wanted)
-		c.pass(8 * time.Second)
+		c.pass(absentFor)
 		equal(t, len(c.starts), 3)
-		c.pass(7 * time.Second)
+		c.pass(time.Second)
 		equal(t, len(c.starts), 4)
 		slices.Sort(c.roster)
 		equal(t, c.roster, []string{"a", "b"})
@@ -271,10 +272,15 @@ func TestEveryHistoryConverges(t *testing.T) {
 			inBubble(t, func(c *cluster) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				wanted := threeNodes(c)
+				c.each(func(m *model) {
+					if random.IntN(3) > 0 {
+						c.register(m, protocol.NodeFacts{})
+					}
+				})
 				c.lose = func() bool { return random.IntN(5) == 0 }
 				for release := 2; release < 20; release++ {
 					m := c.models[string(rune('a'+random.IntN(3)))]
-					switch random.IntN(6) {
+					switch random.IntN(7) {
 					case 0:
 						wanted = plan(group("web", release, random.IntN(8), "serve"), group("worker", release, random.IntN(3), "work"))
 						c.want(wanted)
@@ -290,7 +296,14 @@ func TestEveryHistoryConverges(t *testing.T) {
 						c.newLeader(wanted)
 					case 4:
 						clear(m.instances)
-						c.Hello(protocol.Hello{ID: m.id})
+						if m.session == nil || c.reaches(m) {
+							c.Hello(protocol.Hello{ID: m.id})
+						}
+						if m.session != nil {
+							c.register(m, protocol.NodeFacts{})
+						}
+					case 6:
+						c.set(m.id, api.NodeSettings{Drained: random.IntN(2) == 0, NodeLimits: protocol.NodeLimits{MaxStarts: random.IntN(3)}})
 					case 5:
 						for _, id := range slices.Sorted(maps.Keys(m.instances)) {
 							if in := m.instances[id]; in.State == protocol.Running && random.IntN(2) == 0 {
@@ -301,6 +314,7 @@ func TestEveryHistoryConverges(t *testing.T) {
 					c.pass(time.Duration(random.IntN(20)) * time.Second)
 				}
 				c.lose = nil
+				c.SetRules(Rules{})
 				c.each(func(m *model) { m.cutOff = false })
 				c.pass(5 * time.Minute)
 
@@ -313,9 +327,12 @@ func TestEveryHistoryConverges(t *testing.T) {
 				c.expectRunning(func(_ *model, in *modelled) string { return fmt.Sprint(parseVersion(in.Version), in.Index) }, slots)
 				equal(t, c.Report(theApp).Status, Status{Wanted: len(slots), Healthy: len(slots)})
 				c.want(Plan{})
-				c.pass(drainTime)
+				c.pass(drainTime + shortestInterval)
 				c.each(func(m *model) { equal(t, len(m.instances), 0) })
 				equal(t, len(c.apps), 0)
+				for _, n := range c.Nodes() {
+					equal(t, []int{n.Instances, n.Starting, n.Stopping}, []int{0, 0, 0})
+				}
 			})
 		})
 	}
