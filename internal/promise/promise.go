@@ -107,7 +107,7 @@ func (p *Promise) run(ctx context.Context) error {
 	}
 	err := ctx.Err()
 	if err == nil {
-		err = p.work(ctx)
+		err = p.intercepted(ctx)
 	}
 	if err == nil || p.name == "" {
 		return err
