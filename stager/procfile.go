@@ -97,7 +97,7 @@ func withoutYAMLQuotes(command string, app fs.FS) string {
 		return command
 	}
 	inner := list[0]
-	if _, err := fs.Stat(app, strings.TrimPrefix(inner, "./")); err == nil || inner == "" {
+	if _, err := fs.Stat(app, strings.TrimPrefix(inner, "./")); err == nil || inner == "" || strings.ContainsRune(inner, 0) {
 		return command
 	}
 	return inner

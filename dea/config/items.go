@@ -118,6 +118,9 @@ func bindMount(to *[]BindMount) reader {
 func script(to *string) reader {
 	return fileContent(func(content []byte) error {
 		*to = strings.ReplaceAll(strings.TrimPrefix(string(content), "\ufeff"), "\r\n", "\n")
+		if strings.ContainsRune(*to, 0) {
+			return errors.New("it is not a shell script in UTF-8")
+		}
 		return nil
 	})
 }

@@ -160,6 +160,7 @@ func TestMistakesNameKeyAndLine(t *testing.T) {
 		"bind_mounts:\n- src_path: /usr\n  mode: rx":              "line 3: bind_mounts[0].mode: ",
 		"bind_mounts:\n- src_path: /absent":                       "line 2: bind_mounts[0].src_path: ",
 		"bind_mounts:\n- {src_path: /usr, dst_path: x}":           "line 2: bind_mounts[0]: dst_path",
+		"hooks:\n  after_stop: /bin/true":                         "it is not a shell script",
 		"hooks:\n  after_stop: /absent":                           "line 2: hooks.after_stop: open /absent",
 		"instance:\n  min_cpu_share_limit: 300":                   "line 1: instance: min_cpu_share_limit (300) is above",
 		"staging:\n  certificates: testdata/2013.yml":             "line 2: staging.certificates: the file holds no PEM",

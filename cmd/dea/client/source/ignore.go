@@ -50,7 +50,7 @@ func readRules(file io.Reader) (rules, error) {
 			return nil, fmt.Errorf("%s line %d: %w", ignoreFile, i+1, textfile.ErrEncoding)
 		case windowsPath.MatchString(line):
 			return nil, fmt.Errorf(`%s line %d: %s has a backslash; separate folders with /`, ignoreFile, i+1, line)
-		case !doublestar.ValidatePattern(r.pattern):
+		case slices.ContainsFunc(strings.Split(r.pattern, "/"), func(part string) bool { return !doublestar.ValidatePattern(part) }):
 			return nil, fmt.Errorf(`%s line %d: %s has a [ that is empty or not closed; write \[ for the sign itself`, ignoreFile, i+1, line)
 		}
 		all = append(all, r)
