@@ -27,23 +27,33 @@ func copyTools(from, to string) error {
 	}
 	for _, name := range []string{initTool, staticTool} {
 		if err := copyTool(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
-			return fmt.Errorf("%w: install %s beside dea", err, name)
+			return missingTool(err, name)
 		}
 	}
 	return nil
 }
 
+const rebuildAdvice = "build it with CGO_ENABLED=0, as make install does"
+
 // checkInit leaves the protocol's version to the first container's answer.
 func checkInit(path string) error {
-	file, err := elf.Open(path)
+	dynamic, err := isDynamic(path)
 	if err != nil {
-		return fmt.Errorf("%w: install %s beside dea", err, initTool)
+		return missingTool(err, initTool)
 	}
-	defer file.Close()
-	if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return fmt.Errorf("%s is dynamically linked and would not run on every stack: build it with CGO_ENABLED=0", path)
+	if dynamic {
+		return fmt.Errorf("%s is dynamically linked and would not run on every stack: %s", path, rebuildAdvice)
 	}
 	return nil
+}
+
+func isDynamic(path string) (bool, error) {
+	file, err := elf.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	return slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), nil
 }
 
 func copyTool(from, to string) error {

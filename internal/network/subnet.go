@@ -24,15 +24,33 @@ func prefixes(texts ...string) []netip.Prefix {
 	return list
 }
 
-// chooseSubnet takes a subnet that no route, resolver or other install uses, and notes the way out's MTU.
+// chooseSubnet takes a subnet that no route, resolver or other install uses.
 func (n *Network) chooseSubnet() error {
+	used, err := n.surveyRoutes(func(netlink.Route) bool { return false })
+	if err != nil {
+		return err
+	}
+	subnets, names := possibleSubnets()
+	chosen, err := n.install.Claim(names, func(i int) bool { return !slices.ContainsFunc(used, subnets[i].Overlaps) })
+	if err != nil {
+		return noSubnet(err)
+	}
+	n.subnet = subnets[chosen]
+	return nil
+}
+
+func noSubnet(cause error) error {
+	return fmt.Errorf("no subnet for containers in %v (%w): narrow the host's routes to free one", subnetAreas, cause)
+}
+
+// surveyRoutes lists the addresses that the host's routes and resolvers use, and notes the way out's MTU.
+func (n *Network) surveyRoutes(ignore func(netlink.Route) bool) (used []netip.Prefix, err error) {
 	routes, err := n.routing.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list routes: %w", err)
+		return nil, fmt.Errorf("list routes: %w", err)
 	}
 	n.mtu = 1500
-	var used []netip.Prefix
-	for _, route := range routes {
+	for _, route := range slices.DeleteFunc(routes, ignore) {
 		// Anything wider than a /8 is a default route, or a VPN's half of one.
 		if prefix, _ := netip.ParsePrefix(route.Dst.String()); prefix.Bits() >= 8 {
 			used = append(used, prefix)
@@ -43,9 +61,11 @@ func (n *Network) chooseSubnet() error {
 	for _, server := range n.resolver.servers {
 		used = append(used, netip.PrefixFrom(server, 32))
 	}
+	return used, nil
+}
 
-	var subnets []netip.Prefix
-	var names []string
+// possibleSubnets are in order of preference, each with the name under which it is claimed.
+func possibleSubnets() (subnets []netip.Prefix, names []string) {
 	for _, area := range subnetAreas {
 		for i := range 1 << (subnetBits - area.Bits()) {
 			addr := area.Addr().As4()
@@ -54,12 +74,7 @@ func (n *Network) chooseSubnet() error {
 			names = append(names, "subnet-"+netip.AddrFrom4(addr).String())
 		}
 	}
-	chosen, err := n.install.Claim(names, func(i int) bool { return !slices.ContainsFunc(used, subnets[i].Overlaps) })
-	if err != nil {
-		return fmt.Errorf("no subnet for containers in %v (%w): narrow the host's routes to free one", subnetAreas, err)
-	}
-	n.subnet = subnets[chosen]
-	return nil
+	return subnets, names
 }
 
 // routes make the gateway an address of the host without touching an interface, and keep packets for a container

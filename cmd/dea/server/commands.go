@@ -20,6 +20,7 @@ func Commands() []*cobra.Command {
 		registryCommand(),
 
 		stackCommand(),
+		doctorCommand(),
 		cleanCommand(),
 	}
 }
