@@ -11,8 +11,8 @@ import (
 	"dea/internal/api"
 )
 
-func (op *operation) errNotBuilt() error {
-	return refusef(http.StatusConflict, "%s has never been built; run dea push first", op.app.name)
+func errNotBuilt(a *app) error {
+	return refusef(http.StatusConflict, "%s has never been built; run dea push first", a.name)
 }
 
 // redeploy rolls out a release with the app's counts, unless the app is stopped.
@@ -43,7 +43,7 @@ func (op *operation) restart(struct{}) error {
 
 func (op *operation) runAfresh(now state, event string) error {
 	if now.base().Droplet == nil {
-		return op.errNotBuilt()
+		return errNotBuilt(op.app)
 	}
 	if err := op.deploy(deployment{release: now.base(), counts: now.record.Counts, start: true}); err != nil {
 		return err
@@ -85,7 +85,7 @@ func (op *operation) scale(scale api.Scale) error {
 	err := op.inTurn(func(now state) error {
 		base := now.base()
 		if base.Droplet == nil {
-			return op.errNotBuilt()
+			return errNotBuilt(op.app)
 		}
 		if !slices.Contains(base.processTypes(), name) {
 			return invalidf("%s has no process type %.80q to scale; choose one of %s with --process",

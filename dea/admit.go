@@ -10,23 +10,27 @@ import (
 // maxInstances counts crashes too, since each keeps a container.
 const maxInstances = 2000
 
-// start admits an instance. Capacity is reserved before any work begins; a staging's reservation, if one is given,
-// passes to the instance, so that nothing can take the room in between.
 func (a *Agent) start(order protocol.Start, staged *reservation) {
+	a.admit(order, staged, instance.New)
+}
+
+// admit returns nil if the order is ignored. Capacity is reserved before any work begins; a staging's reservation,
+// if one is given, passes to the instance, so that nothing can take the room in between.
+func (a *Agent) admit(order protocol.Start, staged *reservation, create func(*instance.Node, protocol.Start) *instance.Instance) *instance.Instance {
 	a.instances.admitting.Lock()
 	defer a.instances.admitting.Unlock()
 	if a.announcer.saidGoodbye() {
 		a.config.Log.Warn("start ignored: the agent is leaving", "app", order.App, "index", *order.Index)
-		return
+		return nil
 	}
 	// One that an earlier agent was evacuating is there to be replaced.
 	same := protocol.Filter{App: order.App, Version: order.Version, Indices: []int{*order.Index}, States: []protocol.State{protocol.Starting, protocol.Running}}
 	if len(a.instances.matching(same)) > 0 {
 		a.config.Log.Info("start ignored: the instance is already here", "app", order.App, "index", *order.Index)
-		return
+		return nil
 	}
 	full := a.instances.count() >= maxInstances && !a.discardOldestCrash(0)
-	in := instance.New(a.node, order)
+	in := create(a.node, order)
 	held, refusal := &reservation{}, ""
 	switch {
 	case a.config.OnlyProductionApps && !order.Prod:
@@ -50,6 +54,7 @@ func (a *Agent) start(order protocol.Start, staged *reservation) {
 		in.Discard()
 	}
 	a.run(in, held)
+	return in
 }
 
 // resume takes what the instance has, room or no room.

@@ -34,6 +34,8 @@ func (a *Agent) subscribe() (*inbox, error) {
 		protocol.SubjectNodeUpdate(a.ID()):  bus.Handler(b, a.onUpdate),
 		protocol.SubjectNodeCommand(a.ID()): bus.Handler(b, a.onCommand),
 		protocol.SubjectResize(a.ID()):      bus.Handler(b, a.onResize),
+		protocol.SubjectExec(a.ID()):        bus.Handler(b, a.onExec),
+		protocol.SubjectSignal(a.ID()):      bus.Handler(b, a.onSignal),
 		protocol.SubjectStop:                bus.Handler(b, a.onStop),
 		protocol.SubjectUpdate:              bus.Handler(b, a.onUpdate),
 		protocol.SubjectPeers:               bus.Handler(b, a.onPeers),

@@ -18,9 +18,6 @@ import (
 	"dea/internal/protocol"
 )
 
-// hostName is the host's loopback, from inside a container.
-const hostName = "host.dea.internal"
-
 // Discovery is how an instance is found, and whom it may call.
 type Discovery struct {
 	Name           string           `json:"name,omitempty"`
@@ -114,7 +111,7 @@ func locate(ctx context.Context, registries []string, user *url.Userinfo) (urls 
 		for _, ip := range ips {
 			addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), uint16(port)))
 			if ip.IsLoopback() {
-				u.Host = net.JoinHostPort(hostName, strconv.Itoa(port))
+				u.Host = net.JoinHostPort(protocol.HostName, strconv.Itoa(port))
 			}
 		}
 		u.User = user

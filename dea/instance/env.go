@@ -4,9 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
-	"strings"
 
 	"dea/internal/appenv"
 	"dea/internal/container"
@@ -61,13 +59,4 @@ func vcapApplication(r *Record, given protocol.RawObject, port uint16) string {
 		"started_at": began, "start": began, "started_at_timestamp": beganUnix, "state_timestamp": beganUnix,
 	})
 	return appenv.JSON(object)
-}
-
-func lookUp(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value
-		}
-	}
-	return ""
 }

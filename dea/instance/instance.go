@@ -1,8 +1,8 @@
 // Package instance is one app instance: its states, and the pipelines that start, watch and stop it. It knows
 // nothing of NATS or of saved state; both hang on its hooks.
 //
-// Every method is safe for concurrent use and returns at once. A move happens in the caller's goroutine, so the
-// caller sees it; the work that follows from it happens in the instance's own, which is Run.
+// Every method is safe for concurrent use and, but for Exec and Signal, returns at once. A move happens in the
+// caller's goroutine, so the caller sees it; the work that follows from it happens in the instance's own, which is Run.
 package instance
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"dea/dea/config"
+	"dea/internal/appenv"
 	"dea/internal/container"
 	"dea/internal/droplet"
 	"dea/internal/protocol"
@@ -54,11 +55,13 @@ type Instance struct {
 	changing sync.Mutex
 	record   atomic.Pointer[Record]
 
-	told    context.Context // ends when the instance is told to stop, or its crash is discarded
-	tell    context.CancelCauseFunc
-	files   atomic.Pointer[container.Container] // once its home is mounted
-	quiet   chan struct{}                       // closed when it will write no more
-	sampler sampler
+	told     context.Context // ends when the instance is told to stop, or its crash is discarded
+	tell     context.CancelCauseFunc
+	files    atomic.Pointer[container.Container] // once its home is mounted
+	quiet    chan struct{}                       // closed when it will write no more
+	launched chan struct{}                       // closed when guests may come; what they read below no longer changes
+	oneOff   bool
+	sampler  sampler
 
 	// These belong to Run.
 	order   *protocol.Start // until the launch
@@ -70,7 +73,7 @@ type Instance struct {
 }
 
 func newInstance(node *Node, record Record) *Instance {
-	in := &Instance{node: node, quiet: make(chan struct{})}
+	in := &Instance{node: node, quiet: make(chan struct{}), launched: make(chan struct{})}
 	in.log = node.Log.With("app", record.App, "index", record.Index, "instance", record.ID)
 	in.told, in.tell = context.WithCancelCause(context.Background())
 	record.State = protocol.Born
@@ -82,7 +85,7 @@ func newInstance(node *Node, record Record) *Instance {
 func New(node *Node, order protocol.Start) *Instance {
 	in := newInstance(node, Record{
 		Instance:  protocol.Instance{Partition: order.Partition, App: order.App, Version: order.Version, ID: randomHex(16), Index: *order.Index},
-		PrivateID: randomHex(32), Name: order.Name, Process: lookUp(order.Env, "CF_PROCESS_TYPE"),
+		PrivateID: randomHex(32), Name: order.Name, Process: appenv.LookUp(order.Env, "CF_PROCESS_TYPE"),
 		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits, CollectLogs: order.CollectLogs,
 		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers},
 		Since:     time.Now(), Began: time.Now(),
@@ -195,6 +198,12 @@ func (in *Instance) Run(ctx context.Context) (gone bool) {
 
 // live returns why the instance cannot go on.
 func (in *Instance) live(ctx context.Context) error {
+	if in.oneOff {
+		return in.host(ctx)
+	}
+	if in.app != nil { // an earlier agent launched it
+		close(in.launched)
+	}
 	if !in.Record().Healthy {
 		if err := in.start(ctx); err != nil {
 			return err

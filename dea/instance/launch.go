@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dea/internal/appenv"
 	"dea/internal/container"
 	"dea/internal/droplet"
 )
@@ -21,14 +22,17 @@ const (
 	takeArguments = `readonly __command=$1 __post_setup=$2; set --; `
 	becomeApp     = `exec /bin/bash -c "$__command"`
 
-	diegoLauncher = takeArguments + `
+	diegoProfile = `
 for __script in ../profile.d/* .profile.d/* .profile; do [ -f "$__script" ] && . "` + container.AppDir + `/$__script"; done
-eval "$__post_setup"
+`
+	diegoLauncher = takeArguments + diegoProfile + `eval "$__post_setup"
 ` + becomeApp
 
-	launcher2017 = takeArguments + `unset GEM_PATH
+	profile2017 = `
+unset GEM_PATH
 for __script in app/.profile.d/*.sh; do [ -r "$__script" ] && . "` + container.HomeDir + `/$__script"; done
-eval "$__post_setup"
+`
+	launcher2017 = takeArguments + profile2017 + `eval "$__post_setup"
 echo $$ >>` + container.HomeDir + `/run.pid
 cd ` + container.AppDir + ` && ` + becomeApp
 )
@@ -52,7 +56,7 @@ func (in *Instance) appProcess() (container.Process, error) {
 	default:
 		process.Dir, process.Args = container.AppDir, []string{bash, "-c", command}
 		// Starting bash takes as long as all the rest of a start. It is still there for a builtin, or to word an error.
-		if plainCommand.MatchString(command) && lookUp(in.env, "BASH_ENV") == "" {
+		if plainCommand.MatchString(command) && appenv.LookUp(in.env, "BASH_ENV") == "" {
 			process.Args, process.Otherwise = strings.Fields(command), process.Args
 		}
 	}

@@ -12,14 +12,21 @@ import (
 	"dea/internal/protocol"
 )
 
-func (in *Instance) start(ctx context.Context) error {
-	launch := promise.Serial(
+// prepare leaves a container that has the droplet, and the app's environment.
+func (in *Instance) prepare() *promise.Promise {
+	return promise.Serial(
 		promise.New("find stack", in.findStack),
 		promise.Parallel(
 			promise.New("create container", in.createContainer).Undo(in.undoContainer),
 			promise.New("fetch droplet", in.fetchDroplet).Undo(in.undoDroplet),
 		),
 		promise.New("mount droplet", in.mountDroplet),
+	)
+}
+
+func (in *Instance) start(ctx context.Context) error {
+	launch := promise.Serial(
+		in.prepare(),
 		in.script("before_start", in.node.Scripts.BeforeStart),
 		promise.New("launch", in.launch),
 	)
@@ -105,6 +112,7 @@ func (in *Instance) launch(ctx context.Context) error {
 	}
 	probe := chooseProbe(*in.order, in.droplet.StateFile, in.node.HealthTimeout)
 	in.order, in.env = nil, nil
+	close(in.launched)
 	return in.edit(func(r *Record) error {
 		r.Probe = probe
 		in.noteContainer(r)

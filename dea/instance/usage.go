@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"dea/internal/container"
 	"dea/internal/protocol"
 )
 
@@ -33,6 +34,19 @@ func (in *Instance) killedForMemoryLately() bool {
 	in.sampler.mu.Lock()
 	defer in.sampler.mu.Unlock()
 	return in.box != nil && in.box.MemoryKills() > in.sampler.memoryKills[0]
+}
+
+// excuseMemoryKills is for when a guest has ended. It says whether the limit killed anything since the guest began,
+// and spares the app the blame.
+func (in *Instance) excuseMemoryKills(box *container.Container, before uint64) bool {
+	kills := box.MemoryKills()
+	if kills == before {
+		return false
+	}
+	in.sampler.mu.Lock()
+	defer in.sampler.mu.Unlock()
+	in.sampler.memoryKills = [2]uint64{kills, kills}
+	return true
 }
 
 func (in *Instance) cpuShare() float64 {
