@@ -2,11 +2,11 @@ package controller
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 )
 
 // scope says whose tokens may call an endpoint. An operator's always may.
@@ -18,15 +18,15 @@ const (
 	anyToken           // every token: the handler keeps to the apps that callerOf(r) has
 )
 
-// firstTokenName is the name of Config.Token.
-const firstTokenName = "admin"
-
-// caller is whoever holds a token. It never changes.
+// caller is whoever holds a token, for one request.
 type caller struct {
-	name    string
-	apps    []string        // by name, in order; an operator has none and may do anything
-	revoked context.Context // ends when the token is revoked
+	name       string
+	apps       []string // by name, in order; an operator has none and may do anything
+	token      *token
+	sessionEnd time.Time // zero unless it is a browser's session
 }
+
+func (t *token) holder() *caller { return &caller{name: t.Name, apps: t.Apps, token: t} }
 
 func (c *caller) isOperator() bool { return len(c.apps) == 0 }
 
@@ -61,17 +61,26 @@ var (
 	errRevoked      = refusef(http.StatusUnauthorized, "the token has been revoked")
 )
 
-func (l *leader) identify(r *http.Request) (*caller, error) {
-	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	// Digests are compared so that the time tells nothing of the length either.
-	given, first := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(l.cfg.Token))
-	if isBearer && subtle.ConstantTimeCompare(given[:], first[:]) == 1 {
-		return &caller{name: firstTokenName, revoked: context.Background()}, nil
+// identify returns nil for a stranger.
+func (l *leader) identify(r *http.Request) *caller {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil
 	}
-	return nil, errUnknownToken
+	if t := l.tokens.withSecret(secret); t != nil {
+		return t.holder()
+	}
+	return l.identifyPass(r, secret)
+}
+
+func onlyReads(r *http.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.Header.Get("Upgrade") == ""
 }
 
 func (s scope) admit(who *caller, r *http.Request) error {
+	if !who.sessionEnd.IsZero() && !onlyReads(r) {
+		return refusef(http.StatusForbidden, "a dashboard session can only read; use the token itself")
+	}
 	switch s {
 	case anyToken:
 		return nil
@@ -85,17 +94,24 @@ func (s scope) admit(who *caller, r *http.Request) error {
 // guarded lets in only those whom the scope admits.
 func guarded(s scope, serve serveFunc) serveFunc {
 	return func(l *leader, w http.ResponseWriter, r *http.Request) error {
-		who, err := l.identify(r)
-		if err != nil {
+		who := l.identify(r)
+		if who == nil {
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			return err
+			return errUnknownToken
 		}
 		if err := s.admit(who, r); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callerKey{}, who))
 		defer cancel(nil)
-		defer context.AfterFunc(who.revoked, func() { cancel(errRevoked) })()
+		defer context.AfterFunc(who.token.revoked, func() { cancel(errRevoked) })()
+		if !who.sessionEnd.IsZero() {
+			defer time.AfterFunc(time.Until(who.sessionEnd), func() { cancel(errUnknownToken) }).Stop()
+		}
+		if !onlyReads(r) {
+			// Unlike an app's events, this outlasts the app, and covers what belongs to none.
+			l.log.Info("change asked for", "token", who.name, "request", fmt.Sprintf("%s %.300s", r.Method, r.URL.RequestURI()))
+		}
 		return serve(l, w, r.WithContext(ctx))
 	}
 }

@@ -33,6 +33,7 @@ type leader struct {
 	install   install
 	scheduler *scheduler.Scheduler
 	addresses *addressBook
+	tokens    tokenBook
 
 	// The nodes' subjects share a channel, which keeps each node's messages in order.
 	inbox         chan *nats.Msg
@@ -131,6 +132,7 @@ func (l *leader) load() error {
 		return a
 	}
 	err = errors.Join(
+		l.loadTokens(),
 		store.Load(l.ctx, l.term.Store, "app.*", func(_ string, record appRecord) { l.admit(record) }),
 		store.Load(l.ctx, l.term.Store, "release.*.*", func(key string, r *release) {
 			a := owner(key)

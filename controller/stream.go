@@ -37,7 +37,7 @@ func newStream(w http.ResponseWriter, r *http.Request) *stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = time.AfterFunc(keepAlive, func() { s.send(api.Progress{}) })
-	s.unwatch = context.AfterFunc(callerOf(r).revoked, func() {
+	s.unwatch = context.AfterFunc(callerOf(r).token.revoked, func() {
 		s.send(api.Progress{Error: &api.Error{Status: errRevoked.status, Message: errRevoked.message}})
 	})
 	return s

@@ -149,9 +149,13 @@ func (l *leader) receiveCache(w http.ResponseWriter, r *http.Request) error {
 	return l.update(a, func(s *state) error { s.record.Caches[r.PathValue("stack")] = blob; return nil })
 }
 
-func (l *leader) clearCache(a *app, _ *http.Request) (struct{}, error) {
+func (l *leader) clearCache(a *app, r *http.Request) (struct{}, error) {
 	defer nudge(l.wakeSweeper)
-	return struct{}{}, l.update(a, func(s *state) error { s.record.Caches = nil; return nil })
+	err := l.update(a, func(s *state) error { s.record.Caches = nil; return nil })
+	if err == nil {
+		l.recordBy(callerOf(r), a, "cache", "the build cache was cleared")
+	}
+	return struct{}{}, err
 }
 
 // upload stores the one part of an agent's form, and copies it to also.

@@ -12,6 +12,7 @@ import (
 type Config struct {
 	API      string `json:"api"`
 	Token    string `json:"token"`
+	CA       string `json:"ca,omitempty"`       // PEM certificates to trust besides the system's
 	NATS     string `json:"nats,omitempty"`     // a URL with credentials
 	Registry string `json:"registry,omitempty"` // a URL with credentials
 }

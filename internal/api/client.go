@@ -3,6 +3,8 @@ package api
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,12 +30,26 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New(`"api" must be a URL such as http://127.0.0.1:8070`)
 	}
+	transport := NewTransport()
+	if cfg.CA != "" {
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			return nil, err
+		}
+		if !roots.AppendCertsFromPEM([]byte(cfg.CA)) {
+			return nil, errors.New(`"ca" holds no PEM certificate`)
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
 	return &Client{
-		HTTP:  &http.Client{Transport: NewTransport()},
+		HTTP:  &http.Client{Transport: transport, CheckRedirect: followNone},
 		base:  strings.TrimSuffix(cfg.API, "/"),
 		token: cfg.Token,
 	}, nil
 }
+
+// followNone keeps a token from going where it was not sent, such as from HTTPS to plain HTTP on the same host.
+func followNone(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 // NewTransport is the default transport, except that *.localhost is loopback, which not every resolver knows.
 func NewTransport() *http.Transport {

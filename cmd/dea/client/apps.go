@@ -128,9 +128,9 @@ func eventsCommand() *cobra.Command {
 	}, func(ctx context.Context, s *session, args []string) ([]api.Event, error) {
 		return s.Events(ctx, args[0])
 	}, func(p *page, events []api.Event) {
-		p.row("TIME", "EVENT", "DETAILS")
+		p.row("TIME", "EVENT", "BY", "DETAILS")
 		for _, event := range events {
-			p.row(localTime(event.Time), event.Type, event.Message)
+			p.row(localTime(event.Time), event.Type, event.Actor, event.Message)
 		}
 	})
 }

@@ -1,22 +1,17 @@
 // Package client is the commands that developers run against a platform, through its API and signed URLs alone.
-// It builds for Linux, macOS and Windows, and keeps nothing on disk. Results go to standard output and progress to
+// It builds for Linux, macOS and Windows, and keeps nothing on disk but its login. Results go to standard output and progress to
 // standard error. docs/cli.md is the reference.
 package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"dea/cmd/dea/client/textfile"
 	"dea/internal/api"
 	"dea/internal/cli"
 	"dea/internal/plain"
@@ -34,7 +29,7 @@ func Commands() []*cobra.Command {
 	}
 	nodes := nodesCommand()
 	nodes.GroupID = cli.GroupOperator
-	return append(commands, nodes, egressCommand())
+	return append(commands, nodes, egressCommand(), tokenCommand(), loginCommand(), logoutCommand())
 }
 
 // session is one command's platform and streams.
@@ -73,33 +68,6 @@ func (e shownError) Error() string {
 		text += "\nIts last log lines:\n  " + strings.ReplaceAll(plain.Text(strings.TrimRight(failure.Log, "\n")), "\n", "\n  ")
 	}
 	return text
-}
-
-func connect() (*api.Client, error) {
-	path := os.Getenv("DEA_CONFIG")
-	if path == "" {
-		folder, err := os.UserConfigDir()
-		if err != nil {
-			return nil, fmt.Errorf("%w; set DEA_CONFIG to the platform's client.json", err)
-		}
-		path = filepath.Join(folder, "dea", "client.json")
-	}
-	text, err := textfile.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist; start a platform with dea up, or set DEA_CONFIG to its client.json", path)
-	}
-	var config api.Config
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &config)
-	}
-	var client *api.Client
-	if err == nil {
-		client, err = api.NewClient(config)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w; use your own copy of client.json from the platform's data folder", path, err)
-	}
-	return client, nil
 }
 
 // takes checks a command's arguments by their names: "[X]" is optional, and "X..." is one or more.
