@@ -56,6 +56,13 @@ func apiEndpoints() []endpoint {
 		{"GET /v1/routes", anyToken, answer((*leader).routes), "List the routes"},
 		{"POST /v1/routes", anyToken, accept((*leader).addRoute), "Give a route to an app or an address"},
 		{"DELETE /v1/routes", anyToken, answer((*leader).removeRoute).query("route", "host[/path]"), "Remove a route"},
+
+		{"GET /v1/tokens", operatorOnly, answer((*leader).serveTokens), "List the tokens"},
+		{"POST /v1/tokens", operatorOnly, accept((*leader).createToken), "Make a token"},
+		{"DELETE /v1/tokens/{name}", operatorOnly, answer((*leader).revokeToken), "Revoke a token"},
+		{"GET /v1/caller", anyToken, answer((*leader).serveCaller), "Describe the caller's token"},
+		{"POST /v1/tickets", anyToken, answer((*leader).createTicket), "Make a ticket, which can be exchanged once for a session"},
+		{sessionsPattern, anyToken, answer((*leader).createSession), "Exchange a token or a ticket for a session that can only read"},
 	}
 }
 
