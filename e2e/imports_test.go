@@ -20,7 +20,7 @@ func brokenRule(from, imported string) string {
 	target, _, _ := strings.Cut(own, "/")
 	allowed := map[string][]string{"dea": {"stager", "directory"}, "stager": {"buildpacks"}}
 	switch {
-	case strings.HasPrefix(imported, "github.com/opencontainers/runc") && from != "internal/container":
+	case strings.HasPrefix(imported, "github.com/opencontainers/runc") && from != "internal/container" && from != "internal/container/runcinit":
 		return "only internal/container knows runc"
 	case from == "dea/instance" && (own == "internal/bus" || strings.Contains(imported, "nats")):
 		return "an instance knows nothing of NATS"

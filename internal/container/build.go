@@ -9,9 +9,9 @@ import (
 	"runtime"
 
 	"github.com/opencontainers/runc/libcontainer"
-	_ "github.com/opencontainers/runc/libcontainer/nsenter" // joins the namespaces before Go's runtime starts
 	"golang.org/x/sys/unix"
 
+	_ "dea/internal/container/runcinit" // libcontainer sets a container up by running this binary again
 	"dea/internal/initproto"
 	"dea/internal/promise"
 	"dea/internal/protocol"
@@ -22,31 +22,27 @@ func init() {
 	// libcontainer sends threads into a container's mount namespace and lets them end there. The main thread
 	// cannot end, so it would hold that container's disk for ever: keep it for the main goroutine.
 	runtime.LockOSThread()
-	// libcontainer sets a container up by running this binary again.
-	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
-		libcontainer.Init()
-	}
 }
 
 // build makes a container that is ready for anything: dea-init is waiting, the veth is up, a port is published.
-func (r *Runtime) build(st *stack.Stack, size diskSize) (*Container, error) {
+func (r *Runtime) build(st *stack.Stack) (*Container, error) {
+	root, err := r.rootFor(st)
+	if err != nil {
+		return nil, fmt.Errorf("make a container: %w", err)
+	}
 	index, err := r.indexes.take(r.network.Lingers)
 	if err != nil {
 		return nil, err
 	}
 	c := r.newContainer(index)
-	c.tree = st.Tree
 	step := func(name string, work func() error) *promise.Promise {
 		return promise.New(name, func(context.Context) error { return work() })
 	}
 	pipeline := promise.Serial(
 		step("make folders", c.makeFolders),
-		step("start dea-init", func() error { return c.startInit(st) }),
+		step("start dea-init", func() error { return c.startInit(root) }),
+		step("furnish", func() error { return c.furnish(root) }),
 		step("connect", c.connect),
-		step("make disk", func() (err error) {
-			c.disk, err = r.disks.make(size, c.Owner())
-			return err
-		}),
 		step("seal", c.seal),
 	)
 	if err := pipeline.Resolve(context.Background()); err != nil {
@@ -79,11 +75,7 @@ func writePublic(path, text string) error {
 	return errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644))
 }
 
-func (c *Container) startInit(st *stack.Stack) error {
-	root, err := c.runtime.rootFor(st)
-	if err != nil {
-		return err
-	}
+func (c *Container) startInit(root *rootFS) error {
 	listener, err := listenUnix(c.socket())
 	if err != nil {
 		return err
@@ -142,7 +134,7 @@ func (c *Container) connect() (err error) {
 
 // seal gives dea-init its filter and its log folder. The folder goes as a mount of its own, so that ".." leads nowhere.
 func (c *Container) seal() error {
-	logs, err := cloneMount(c.logsDir(), unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC})
+	logs, err := cloneMount(c.logsDir(), unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC | unix.MOUNT_ATTR_NODEV})
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,6 @@ type Handle struct {
 type Container struct {
 	runtime *Runtime
 	index   int
-	tree    string // of the stack
 	runc    *libcontainer.Container
 	child   *libcontainer.Process // nil if adopted
 	cgroup  cgroup
@@ -161,14 +160,8 @@ func (c *Container) assign(spec Spec) error {
 	if err := c.cgroup.limit(spec.Limits); err != nil {
 		return err
 	}
-	if size := diskSizeOf(spec.Limits); c.disk.size != size {
-		spare := c.disk
-		c.disk = nil
-		c.runtime.background.Go(spare.close) // unmounting takes longer than the rest of a claim
-		var err error
-		if c.disk, err = c.runtime.disks.make(size, c.Owner()); err != nil {
-			return err
-		}
+	if err := c.takeDisk(spec.Limits); err != nil {
+		return err
 	}
 	if !spec.Inbound {
 		if err := c.ClosePort(); err != nil {

@@ -30,12 +30,13 @@ const (
 )
 
 // disk is a container's hard quota: an ext4 filesystem in an unnamed sparse file, mounted but attached nowhere.
-type disk struct {
-	size  diskSize
-	mount int
-}
+type disk struct{ mount int }
 
 func (d *disk) close() { unix.Close(d.mount) }
+
+func (d *disk) giveTo(owner int) error {
+	return errors.Join(unix.Fchownat(d.mount, upperDir, owner, owner, 0), unix.Fchownat(d.mount, tmpDir, owner, owner, 0))
+}
 
 type diskSize struct{ mb, inodes int }
 
@@ -82,7 +83,7 @@ func newDiskMaker(in *install.Install) (*diskMaker, error) {
 	return nil, errors.New("mkfs.ext4 is missing: install e2fsprogs")
 }
 
-func (m *diskMaker) make(size diskSize, owner int) (*disk, error) {
+func (m *diskMaker) make(size diskSize) (*disk, error) {
 	blocks, err := m.template(size)
 	if err != nil {
 		return nil, err
@@ -108,12 +109,12 @@ func (m *diskMaker) make(size diskSize, owner int) (*disk, error) {
 	}
 	if err := errors.Join(
 		unix.Mkdirat(mount, workDir, 0o700),
-		unix.Mkdirat(mount, upperDir, 0o700), unix.Fchownat(mount, upperDir, owner, owner, 0), unix.Fchmodat(mount, upperDir, 0o755, 0),
-		unix.Mkdirat(mount, tmpDir, 0o700), unix.Fchownat(mount, tmpDir, owner, owner, 0), unix.Fchmodat(mount, tmpDir, 0o1777, 0),
+		unix.Mkdirat(mount, upperDir, 0o700), unix.Fchmodat(mount, upperDir, 0o755, 0),
+		unix.Mkdirat(mount, tmpDir, 0o700), unix.Fchmodat(mount, tmpDir, 0o1777, 0),
 	); err != nil {
 		return nil, errors.Join(fmt.Errorf("lay out a disk: %w", err), unix.Close(mount))
 	}
-	return &disk{size: size, mount: mount}, nil
+	return &disk{mount}, nil
 }
 
 func (m *diskMaker) newImage(size diskSize) (*os.File, error) {

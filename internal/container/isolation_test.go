@@ -41,9 +41,14 @@ func TestAnAppIsNobodySpecial(t *testing.T) {
 		c.prints("tail -n +2 /proc/net/tcp", "")
 		c.prints(`for p in /etc/shadow /etc/ssh /etc/ssl/private /root `+b.config.Install.Dir+` /usr/local/etc/* /usr/local/src/*; do
 			test ! -e "$p" || echo "$p"; done; cat /proc/cmdline`, "")
+		c.prints("find /proc/fs /sys/firmware /sys/devices/virtual/block -mindepth 1", "")
+		c.prints("ls /dev | xargs", "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
+		c.prints(`awk '$6 !~ /^ro,/ && $5 != "/sys/fs/cgroup" { print $5 }' /proc/self/mountinfo | sort | xargs`, "/.dea/disk /dev/pts /dev/shm /home/vcap /proc /tmp")
+		c.prints(`awk '$6 !~ /nosuid/ && $5 != "/" && $4 !~ /empty$/ { print $5 }' /proc/self/mountinfo`, "")
+		c.prints("exec 3<>/dev/ptmx; ls /dev/pts | xargs", "0 ptmx")
 		c.fails("ls /.dea", "Permission denied")
 		c.fails("ls /proc/1/fd", "Permission denied")
-		for _, dir := range []string{"/", "/usr", "/etc", "/home", container.ToolsDir} {
+		for _, dir := range []string{"/", "/usr", "/etc", "/home", "/dev", "/proc/fs", "/sys/firmware", container.ToolsDir} {
 			c.fails("touch "+dir+"/x", "Read-only file system")
 		}
 		c.fails("echo max | tee /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max", "Read-only file system")

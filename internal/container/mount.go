@@ -65,22 +65,23 @@ func (c *Container) mapLayer(layer string) (int, error) {
 		return 0, err
 	}
 	defer unix.Close(userns)
-	mount, err := cloneMount(layer, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_RDONLY, Userns_fd: uint64(userns)})
+	mount, err := cloneMount(layer, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NODEV, Userns_fd: uint64(userns)})
 	if errors.Is(err, unix.EINVAL) {
 		return 0, fmt.Errorf("the filesystem of %s has no idmapped mounts: put the data folder on ext4, XFS or Btrfs", layer)
 	}
 	return mount, err
 }
 
-// cloneMount makes a folder into a mount that is attached nowhere.
+// cloneMount makes a file or a folder, with all that is mounted beneath it, into a mount that is attached nowhere.
+// What the host mounts there later does not follow, since it would not have the attributes.
 func cloneMount(dir string, attr unix.MountAttr) (int, error) {
-	mount, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	mount, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
 		return 0, fmt.Errorf("clone the mount of %s: %w", dir, err)
 	}
-	attr.Attr_set |= unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	attr.Attr_set |= unix.MOUNT_ATTR_NOSUID
 	attr.Propagation = unix.MS_PRIVATE
-	if err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &attr); err != nil {
+	if err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
 		return 0, errors.Join(fmt.Errorf("set up the mount of %s: %w", dir, err), unix.Close(mount))
 	}
 	return mount, nil

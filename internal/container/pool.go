@@ -4,13 +4,18 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"dea/internal/stack"
 )
 
 // Claim gives a running, empty container. With the pool warm it takes a fraction of a millisecond; otherwise the
 // container is built now, by the code that fills the pool.
 func (r *Runtime) Claim(ctx context.Context, spec Spec) (*Container, error) {
-	r.lastClaim.Store(new(time.Now()))
-	c, err := r.take(ctx, spec)
+	r.demand.note(spec)
+	defer r.wakeRefill()
+	c, err := r.take(ctx, spec.Stack)
 	if err != nil {
 		return nil, err
 	}
@@ -20,31 +25,34 @@ func (r *Runtime) Claim(ctx context.Context, spec Spec) (*Container, error) {
 	return c, nil
 }
 
-func (r *Runtime) take(ctx context.Context, spec Spec) (*Container, error) {
-	pool := r.pool
-	if usual, err := r.config.Stacks.Get(""); err != nil || usual.Tree != spec.Stack.Tree {
-		pool = nil
+func (r *Runtime) wakeRefill() {
+	select {
+	case r.taken <- struct{}{}:
+	default:
 	}
+}
+
+func (r *Runtime) take(ctx context.Context, st *stack.Stack) (*Container, error) {
+	if c := r.takeReady(st); c != nil {
+		return c, nil
+	}
+	select {
+	case r.builders <- struct{}{}:
+		defer func() { <-r.builders }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if c := r.takeReady(st); c != nil { // the refill made it while we waited
+		return c, nil
+	}
+	return r.build(st)
+}
+
+func (r *Runtime) takeReady(st *stack.Stack) *Container {
 	for {
-		var c *Container
-		select {
-		case c = <-pool:
-		default:
-			select {
-			case c = <-pool:
-			case r.builders <- struct{}{}:
-				defer func() { <-r.builders }()
-				return r.build(spec.Stack, diskSizeOf(spec.Limits))
-			case <-ctx.Done():
-				return nil, context.Cause(ctx)
-			}
-		}
-		select {
-		case r.taken <- struct{}{}:
-		default:
-		}
-		if c.tree == spec.Stack.Tree && c.alive() {
-			return c, nil
+		c, ok := r.containers.take(st.Tree)
+		if !ok || c.alive() {
+			return c
 		}
 		r.background.Go(func() { r.discard(c) })
 	}
@@ -56,44 +64,90 @@ func (r *Runtime) discard(c *Container) {
 	}
 }
 
+// takeDisk gives the container a disk of its limits.
+func (c *Container) takeDisk(limits Limits) (err error) {
+	size, ready := diskSizeOf(limits), false
+	if c.disk, ready = c.runtime.readyDisks.take(size); !ready {
+		if c.disk, err = c.runtime.disks.make(size); err != nil {
+			return err
+		}
+	}
+	return c.disk.giveTo(c.Owner())
+}
+
 // Ready is how many containers wait in the pool.
-func (r *Runtime) Ready() int { return len(r.pool) }
+func (r *Runtime) Ready() int { return r.containers.count() }
 
 // After a claim the refill leaves the cores to the app that is starting, unless the pool is running low.
-const refillPause = 50 * time.Millisecond
+const (
+	refillPause = 50 * time.Millisecond
+	lowShare    = 0.25
+)
 
 func (r *Runtime) refill(ctx context.Context) {
 	for retry := time.Second; ctx.Err() == nil; {
-		var wake <-chan time.Time
-		pause := refillPause - time.Since(*r.lastClaim.Load())
-		switch {
-		case len(r.pool) == cap(r.pool):
-		case pause > 0 && len(r.pool) >= cap(r.pool)/4:
-			wake = time.After(pause)
-		default:
-			c, err := r.buildForPool()
-			if err == nil {
-				r.pool <- c
-				retry = time.Second
-				continue
-			}
+		rest, err := r.restock()
+		if err == nil {
+			retry = time.Second
+		} else {
 			r.config.Log.Error("the pool could not be refilled", "error", err)
-			wake, retry = time.After(retry), min(2*retry, time.Minute)
+			rest, retry = retry, min(2*retry, time.Minute)
 		}
 		select {
 		case <-ctx.Done():
-		case <-wake:
+		case <-time.After(rest):
 		case <-r.taken:
 		}
 	}
 }
 
-func (r *Runtime) buildForPool() (*Container, error) {
-	usual, err := r.config.Stacks.Get("")
+// restock takes one step towards what is wanted, and says how long the next may wait.
+func (r *Runtime) restock() (rest time.Duration, err error) {
+	pause := refillPause - r.demand.sinceLast()
+	containers, stacks, err := r.demand.wantedContainers()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	r.builders <- struct{}{}
-	defer func() { <-r.builders }()
-	return r.build(usual, diskSizeOf(r.config.PoolLimits))
+	disks := r.demand.wantedDisks()
+	tree, containerShare := r.containers.scarcest(containers)
+	size, diskShare := r.readyDisks.scarcest(disks)
+	if pause > 0 && containerShare >= lowShare {
+		return pause, nil
+	}
+	if err := r.trim(containers, disks); err != nil {
+		return 0, err
+	}
+	switch {
+	case diskShare < containerShare:
+		made, err := r.disks.make(size)
+		if err == nil {
+			r.readyDisks.put(size, made)
+		}
+		return 0, err
+	case containerShare < 1:
+		r.builders <- struct{}{}
+		defer func() { <-r.builders }()
+		made, err := r.build(stacks[tree])
+		if err == nil {
+			r.containers.put(tree, made)
+		}
+		return 0, err
+	}
+	return maintenanceInterval, nil // a stack may change with no claim
+}
+
+// teardownWidth is well above the number of cores, because a tear-down mostly waits for the kernel.
+const teardownWidth = 32
+
+// trim destroys what is in the pool beyond these numbers.
+func (r *Runtime) trim(containers map[string]int, disks map[diskSize]int) error {
+	var group errgroup.Group
+	group.SetLimit(teardownWidth)
+	for _, c := range r.containers.trim(containers) {
+		group.Go(c.Destroy)
+	}
+	for _, d := range r.readyDisks.trim(disks) {
+		group.Go(func() error { d.close(); return nil })
+	}
+	return group.Wait()
 }

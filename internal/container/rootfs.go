@@ -16,6 +16,14 @@ import (
 // layersDir holds the mounts that /home/vcap is made of. Only the host's root can enter it.
 const layersDir = "/.dea"
 
+// emptyDir is mounted over the folders that are hidden.
+const emptyDir = layersDir + "/empty"
+
+var deviceLinks = map[string]string{
+	"dev/ptmx": "pts/ptmx", "dev/fd": "/proc/self/fd",
+	"dev/stdin": "/proc/self/fd/0", "dev/stdout": "/proc/self/fd/1", "dev/stderr": "/proc/self/fd/2",
+}
+
 // rootFS is a stack as containers mount it: a skeleton of mount points and links, and what is bound onto it.
 // The skeleton is under /run because a container's root cannot be trusted to reach the data folder.
 type rootFS struct {
@@ -35,7 +43,7 @@ func (r *Runtime) rootFor(st *stack.Stack) (*rootFS, error) {
 		return nil, err
 	}
 	root := &rootFS{dir: dir, masked: st.Masked}
-	if err := root.lay(st, append([]BindMount{{Source: r.toolsDir(), Destination: ToolsDir}}, r.config.BindMounts...)); err != nil {
+	if err := root.lay(st, r.config.BindMounts); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	r.roots[st.Tree] = root
@@ -48,7 +56,14 @@ func (root *rootFS) lay(st *stack.Stack, extra []BindMount) error {
 		return err
 	}
 	defer skeleton.Close()
+	for _, dir := range []string{"/proc", "/sys", "/dev/pts", "/dev/shm", "/tmp", HomeDir, ToolsDir, emptyDir, layersDir + "/disk", layersDir + "/droplet"} {
+		err = errors.Join(err, skeleton.MkdirAll(dir[1:], 0o755))
+	}
+	for _, device := range devices {
+		err = errors.Join(err, skeleton.WriteFile(device[1:], nil, 0o644))
+	}
 	links := map[string]string{"app": AppDir}
+	maps.Copy(links, deviceLinks)
 	maps.Copy(links, st.Links)
 	for name, target := range links {
 		err = errors.Join(err, skeleton.Symlink(target, name))
@@ -57,15 +72,12 @@ func (root *rootFS) lay(st *stack.Stack, extra []BindMount) error {
 		err = errors.Join(err, root.show(skeleton, st.Dirs[name], "/"+name, extra))
 	}
 	for _, bind := range extra {
-		for _, own := range []string{HomeDir, "/app", "/tmp", "/proc", "/sys", "/dev", layersDir} {
+		for _, own := range []string{HomeDir, "/app", "/tmp", "/proc", "/sys", "/dev", ToolsDir, layersDir} {
 			if beneath(bind.Destination, own) || beneath(own, bind.Destination) {
 				return fmt.Errorf("bind_mounts: %s is the container's own; choose another dst_path", bind.Destination)
 			}
 		}
 		err = errors.Join(err, root.bind(skeleton, bind))
-	}
-	for _, dir := range []string{"/proc", "/sys", "/dev", "/tmp", HomeDir, layersDir + "/disk", layersDir + "/droplet"} {
-		err = errors.Join(err, skeleton.MkdirAll(dir[1:], 0o755))
 	}
 	if _, ownVar := st.Dirs["var"]; !ownVar {
 		err = errors.Join(err, skeleton.MkdirAll("var", 0o755), skeleton.Symlink("/tmp", "var/tmp"))

@@ -3,38 +3,20 @@ package container
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/opencontainers/cgroups"
-	devices "github.com/opencontainers/cgroups/devices/config"
 	"github.com/opencontainers/runc/libcontainer/configs"
 	"golang.org/x/sys/unix"
 )
 
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// kernelMounts are the same in every container. The cgroup mount lets a runtime size its heap to the limit.
-var kernelMounts = []configs.Mount{
-	{Device: "proc", Source: "proc", Destination: "/proc", Flags: inert},
-	{Device: "tmpfs", Source: "tmpfs", Destination: "/dev", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Data: "mode=755,size=64k"},
-	{Device: "devpts", Source: "devpts", Destination: "/dev/pts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Data: "newinstance,ptmxmode=0666,mode=0620,max=64"},
-	{Device: "tmpfs", Source: "shm", Destination: "/dev/shm", Flags: inert, Data: "mode=1777"},
-	{Device: "sysfs", Source: "sysfs", Destination: "/sys", Flags: inert | unix.MS_RDONLY},
-	{Device: "cgroup", Source: "cgroup", Destination: "/sys/fs/cgroup", Flags: inert | unix.MS_RDONLY},
-}
-
-// hostSecrets are files of the kernel's that anyone may read and that describe the host or its other tenants.
-// The rest of /proc and /sys is guarded by belonging to a root that is nobody in the container.
-var hostSecrets = []string{"/proc/cmdline", "/proc/keys", "/proc/key-users", "/proc/sched_debug", "/proc/fs", "/sys/firmware", "/sys/devices/virtual/block"}
-
-// Devices are bound from the host. None can be made, so there is no device cgroup to set.
-var deviceNames = []string{"null", "zero", "full", "random", "urandom", "tty"}
-
+// runcConfig has only the mounts that must be made from within, or before dea-init runs. furnish makes the rest.
 func (c *Container) runcConfig(root *rootFS) *configs.Config {
 	ids := []configs.IDMap{{ContainerID: 0, HostID: int64(c.runtime.firstUID(c.index)), Size: uidsEach}}
-	config := &configs.Config{
+	return &configs.Config{
 		Rootfs:     root.dir,
 		Readonlyfs: true,
 		Hostname:   c.hostname(),
@@ -48,7 +30,12 @@ func (c *Container) runcConfig(root *rootFS) *configs.Config {
 		NoNewPrivileges: true,
 		Networks:        []*configs.Network{{Type: "loopback"}},
 		Cgroups:         &cgroups.Cgroup{Path: c.runtime.cgroups.pathOf(c.name()), Resources: &cgroups.Resources{}},
-		MaskPaths:       slices.Concat(hostSecrets, root.masked),
+		Mounts: []*configs.Mount{
+			{Device: "proc", Source: "proc", Destination: "/proc", Flags: inert},
+			{Device: "sysfs", Source: "sysfs", Destination: "/sys", Flags: inert | unix.MS_RDONLY},
+			readOnlyBind(filepath.Join(root.dir, "dev"), "/dev"), // or libcontainer would fill it
+			readOnlyBind(c.runtime.toolsDir(), ToolsDir),
+		},
 		// The kernel also charges queued signals, message queues and inotify to the user who made the namespace,
 		// which is the host's root. So each container gets only a part of root's allowance.
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_CORE}, shareOf(unix.RLIMIT_SIGPENDING), shareOf(unix.RLIMIT_MSGQUEUE)},
@@ -58,25 +45,13 @@ func (c *Container) runcConfig(root *rootFS) *configs.Config {
 			"kernel.shm_rmid_forced":     "1", // shared memory goes with its last user
 		},
 	}
-	for _, name := range deviceNames {
-		config.Devices = append(config.Devices, &devices.Device{Path: "/dev/" + name, FileMode: 0o666, Rule: devices.Rule{Type: devices.CharDevice}})
+}
+
+func readOnlyBind(source, destination string) *configs.Mount {
+	return &configs.Mount{
+		Device: "bind", Source: source, Destination: destination, Flags: unix.MS_BIND | unix.MS_REC,
+		RecAttr: &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV},
 	}
-	for _, mount := range kernelMounts {
-		config.Mounts = append(config.Mounts, &mount)
-	}
-	for _, bind := range slices.Concat(root.binds, []BindMount{
-		{Source: filepath.Join(c.runDir(), "hosts"), Destination: "/etc/hosts"},
-		{Source: filepath.Join(c.runDir(), "resolv.conf"), Destination: "/etc/resolv.conf"},
-	}) {
-		attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
-		if !bind.Writable {
-			attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
-		}
-		config.Mounts = append(config.Mounts, &configs.Mount{
-			Device: "bind", Source: bind.Source, Destination: bind.Destination, Flags: unix.MS_BIND | unix.MS_REC, RecAttr: attr,
-		})
-	}
-	return config
 }
 
 const shares = 8

@@ -10,10 +10,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"dea/internal/initproto"
@@ -29,8 +27,8 @@ type Config struct {
 	ToolsDir   string // where dea-init and dea-static are installed
 	Network    network.Config
 	BindMounts []BindMount
-	PoolSize   int    // containers kept ready on the default stack
-	PoolLimits Limits // the likeliest limits, whose disk is made ahead
+	PoolSize   int    // containers kept ready on the default stack; the other stacks in use share as many again
+	PoolLimits Limits // the likeliest limits, whose disks are made ahead until claims show otherwise
 	Log        *slog.Logger
 }
 
@@ -53,10 +51,11 @@ type Runtime struct {
 	rootsMu sync.Mutex
 	roots   map[string]*rootFS // by stack tree
 
-	pool      chan *Container
-	builders  chan struct{} // bounds how many containers are built at once
-	taken     chan struct{} // wakes the refill
-	lastClaim atomic.Pointer[time.Time]
+	demand     *demand
+	containers stock[string, *Container] // by stack tree
+	readyDisks stock[diskSize, *disk]
+	builders   chan struct{} // bounds how many containers are built at once
+	taken      chan struct{} // wakes the refill
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -69,12 +68,11 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 		config:   config,
 		indexes:  newIndexSet(),
 		roots:    map[string]*rootFS{},
-		pool:     make(chan *Container, config.PoolSize),
+		demand:   newDemand(config),
 		builders: make(chan struct{}, 2*runtime.NumCPU()),
 		taken:    make(chan struct{}, 1),
 		stop:     func() {},
 	}
-	r.lastClaim.Store(&time.Time{})
 	for _, handle := range keep {
 		if handle.InitVersion != initproto.Version {
 			return nil, nil, fmt.Errorf("a saved container speaks version %d of dea-init's protocol, and this dea version %d: stop it with the dea that started it", handle.InitVersion, initproto.Version)
@@ -156,11 +154,18 @@ func checkKernel() error {
 
 // warmUp takes one container through every step, so that what the host lacks is said at boot and not at a push.
 func (r *Runtime) warmUp() error {
-	c, err := r.buildForPool()
+	usual, err := r.config.Stacks.Get("")
 	if err != nil {
 		return err
 	}
-	return errors.Join(c.cgroup.limit(r.config.PoolLimits), c.MountHome(r.toolsDir()), c.Destroy())
+	c, err := r.build(usual)
+	if err != nil {
+		return err
+	}
+	if err = c.assign(Spec{Limits: r.config.PoolLimits}); err == nil {
+		err = c.MountHome(r.toolsDir())
+	}
+	return errors.Join(err, c.Destroy())
 }
 
 // AllowRouter opens a router's listeners to every container.
@@ -187,16 +192,8 @@ func (r *Runtime) maintain(ctx context.Context) {
 func (r *Runtime) emptyPool() error {
 	r.stop()
 	r.background.Wait()
-	var group errgroup.Group
-	group.SetLimit(teardownWidth)
-	for len(r.pool) > 0 {
-		group.Go((<-r.pool).Destroy)
-	}
-	return group.Wait()
+	return r.trim(nil, nil)
 }
-
-// teardownWidth is well above the number of cores, because a tear-down mostly waits for the kernel.
-const teardownWidth = 32
 
 // Leave ends the runtime and lets the claimed containers run on, for the next agent. With none, it is Close.
 func (r *Runtime) Leave() error {

@@ -3,6 +3,7 @@ package container_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 
 	"dea/internal/container"
 	"dea/internal/container/containertest"
+	"dea/internal/stack"
 	"dea/internal/testbed"
 )
 
@@ -42,6 +44,50 @@ func TestThePoolRefillsAndRunsDryGracefully(t *testing.T) {
 			t.Errorf("%d containers have the ports %v", len(boxes), ports)
 		}
 		awaitFull()
+	})
+}
+
+func TestThePoolFollowsTheStacksAndDisksThatAreClaimed(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		config := containertest.Config(t)
+		config.PoolSize = 2
+		catalog, err := stack.NewCatalog(config.Install.Dir)
+		testbed.Must(t, err)
+		b := openBed(t, config)
+		// awaitPool wants this many ready containers, and disks of these sizes, whether in use or ready.
+		awaitPool := func(containers int, disks string) {
+			t.Helper()
+			testbed.Eventually(t, func() error {
+				sizes := testbed.Shell(t, `for loop in $(grep -ls "^$1/" /sys/block/loop*/loop/backing_file); do
+					echo $(($(cat "${loop%/loop/*}/size") >> 11)); done | sort -n | xargs`, config.Install.Dir)
+				if ready := b.runtime.Ready(); ready != containers || sizes != disks {
+					return fmt.Errorf("%d containers are ready, and there are disks of %s MB", ready, sizes)
+				}
+				return nil
+			})
+		}
+		use := func(name string, diskMB int) {
+			st, err := config.Stacks.Get(name)
+			testbed.Must(t, err)
+			c := b.claim("", func(spec *container.Spec) { spec.Stack, spec.Limits.DiskMB = st, diskMB })
+			c.prints(". /etc/os-release; echo $VERSION_ID >/tmp/version; read -r version </tmp/version; echo $version", name)
+			testbed.Must(t, c.Destroy())
+		}
+		awaitPool(2, "67 67")
+		for _, name := range []string{"1", "2"} {
+			_, err := catalog.Add(t.Context(), stack.Spec{Name: name, PackagePath: testbed.RootFS(t, name)}, io.Discard)
+			testbed.Must(t, err)
+		}
+		use("1", 100)
+		awaitPool(4, "67 104")
+		use("1", 100)
+		use("2", 200) // the two share a pool
+		awaitPool(4, "104 206")
+		for _, name := range []string{"1", "2"} {
+			_, err := catalog.Remove(name)
+			testbed.Must(t, err)
+		}
+		awaitPool(2, "104 206")
 	})
 }
 

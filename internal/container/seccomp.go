@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	seccomp "github.com/elastic/go-seccomp-bpf"
 	"github.com/elastic/go-seccomp-bpf/arch"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -32,48 +31,62 @@ const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
 	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 
 // socketFamilies leave out vsock above all, which no namespace confines.
-var socketFamilies = []uint64{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}
+var socketFamilies = []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}
 
+// Where struct seccomp_data has the call's number, its architecture, and the low half of its first argument.
+const numberOffset, architectureOffset, argumentOffset = 0, 4, 16
+
+var (
+	allow  = bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	forbid = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
+	absent = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
+)
+
+// seccompProgram decides by runs of numbers, not call by call. On loading a filter the kernel tries it on every
+// number, which for the longer form takes two milliseconds a container.
 func seccompProgram() ([]bpf.Instruction, error) {
 	info, err := arch.GetInfo("")
 	if err != nil {
 		return nil, err
 	}
-	forbidden := seccomp.SyscallGroup{Action: seccomp.ActionErrno}
-	allowed := seccomp.SyscallGroup{Action: seccomp.ActionAllow}
-	for _, number := range slices.Sorted(maps.Keys(info.SyscallNumbers)) {
-		switch name := info.SyscallNumbers[number]; {
+	var knownFamily []bpf.Instruction
+	for _, family := range socketFamilies {
+		knownFamily = append(knownFamily, when(bpf.JumpEqual, family, allow)...)
+	}
+	program := slices.Concat(
+		[]bpf.Instruction{load(architectureOffset)}, when(bpf.JumpNotEqual, uint32(info.ID), absent),
+		[]bpf.Instruction{load(numberOffset)},
+		byArgument(unix.SYS_CLONE, when(bpf.JumpBitsNotSet, namespaceFlags, allow)),
+		byArgument(unix.SYS_SOCKET, knownFamily),
+		byArgument(unix.SYS_SOCKETPAIR, when(bpf.JumpEqual, unix.AF_UNIX, allow)),
+	)
+	verdict := func(number int) bpf.Instruction {
+		switch name, known := info.SyscallNumbers[number]; {
 		case slices.Contains(forbiddenCalls, name):
-			forbidden.Names = append(forbidden.Names, name)
-		case !slices.Contains(absentCalls, name) && name != "clone" && name != "socket" && name != "socketpair":
-			allowed.Names = append(allowed.Names, name)
+			return forbid
+		case !known || slices.Contains(absentCalls, name):
+			return absent
+		}
+		return allow
+	}
+	for number := range slices.Max(slices.Collect(maps.Keys(info.SyscallNumbers))) + 1 {
+		if verdict(number) != verdict(number+1) {
+			program = append(program, when(bpf.JumpLessOrEqual, uint32(number), verdict(number))...)
 		}
 	}
-	// The library does not reload the call's number after a failed condition. This order makes that harmless:
-	// flags that name a namespace are never a call's number, and a family that is socketpair's number is not AF_UNIX.
-	checked := seccomp.SyscallGroup{Action: seccomp.ActionAllow, NamesWithCondtions: []seccomp.NameWithConditions{
-		{Name: "clone", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.BitsNotSet, Value: namespaceFlags}}},
-	}}
-	for _, family := range socketFamilies {
-		checked.NamesWithCondtions = append(checked.NamesWithCondtions, seccomp.NameWithConditions{
-			Name: "socket", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.Equal, Value: family}},
-		})
-	}
-	checked.NamesWithCondtions = append(checked.NamesWithCondtions, seccomp.NameWithConditions{
-		Name: "socketpair", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.Equal, Value: unix.AF_UNIX}},
-	})
-	// The library allows only a bare action as the default, so the closing return is given its errno afterwards.
-	policy := seccomp.Policy{DefaultAction: seccomp.ActionErrno}
-	for names := range slices.Chunk(allowed.Names, 200) { // a conditional jump reaches 255 instructions
-		policy.Syscalls = append(policy.Syscalls, seccomp.SyscallGroup{Action: allowed.Action, Names: names})
-	}
-	policy.Syscalls = append(policy.Syscalls, forbidden, checked)
-	program, err := policy.Assemble()
-	if err != nil {
-		return nil, err
-	}
-	program[len(program)-1] = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
-	return program, nil
+	return append(program, absent), nil
+}
+
+func load(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
+
+// when runs instructions, which must end in a verdict, if what was last loaded passes the test.
+func when(test bpf.JumpTest, value uint32, then ...bpf.Instruction) []bpf.Instruction {
+	return append([]bpf.Instruction{bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(then))}}, then...)
+}
+
+// byArgument makes a call absent unless the checks of its first argument allow it.
+func byArgument(call uint32, checks []bpf.Instruction) []bpf.Instruction {
+	return when(bpf.JumpEqual, call, slices.Concat([]bpf.Instruction{load(argumentOffset)}, checks, []bpf.Instruction{absent})...)
 }
 
 // seccompFilter is compiled once, here, so that dea-init stays small.

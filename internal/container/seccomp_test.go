@@ -15,6 +15,10 @@ import (
 func TestSeccompVerdictOfEveryCall(t *testing.T) {
 	program, err := seccompProgram()
 	testbed.Must(t, err)
+	// It is the assembled form that the kernel gets.
+	raw, err := bpf.Assemble(program)
+	testbed.Must(t, err)
+	program, _ = bpf.Disassemble(raw)
 	vm, err := bpf.NewVM(program)
 	testbed.Must(t, err)
 	info, err := arch.GetInfo("")
@@ -53,14 +57,14 @@ func TestSeccompVerdictOfEveryCall(t *testing.T) {
 		}
 		check(info.ID, unix.SYS_CLONE, 1<<bit|uint32(unix.SIGCHLD), want)
 	}
-	for family := range uint64(1000) {
+	for family := range uint32(1000) {
 		want := absent
 		if slices.Contains(socketFamilies, family) {
 			want = allowed
 		}
-		check(info.ID, unix.SYS_SOCKET, uint32(family), want)
+		check(info.ID, unix.SYS_SOCKET, family, want)
 		if family != unix.AF_UNIX {
-			check(info.ID, unix.SYS_SOCKETPAIR, uint32(family), absent)
+			check(info.ID, unix.SYS_SOCKETPAIR, family, absent)
 		}
 	}
 }

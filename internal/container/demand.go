@@ -1,0 +1,90 @@
+package container
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"dea/internal/stack"
+)
+
+// A stack other than the default keeps its ready containers for this long after a claim.
+const stackMemory = time.Hour
+
+// demand remembers claims, and says from them what is worth making ahead. It is safe for concurrent use.
+type demand struct {
+	size   int
+	stacks *stack.Store
+
+	mu      sync.Mutex
+	last    time.Time
+	claimed map[string]time.Time // by the stack's name
+	disks   []diskSize           // of the latest claims, the oldest first
+}
+
+func newDemand(config Config) *demand {
+	return &demand{
+		size: config.PoolSize, stacks: config.Stacks, claimed: map[string]time.Time{},
+		disks: slices.Repeat([]diskSize{diskSizeOf(config.PoolLimits)}, config.PoolSize),
+	}
+}
+
+func (d *demand) note(spec Spec) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.last = time.Now()
+	d.claimed[spec.Stack.Name] = d.last
+	d.disks = append(d.disks, diskSizeOf(spec.Limits))[1:]
+}
+
+func (d *demand) sinceLast() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return time.Since(d.last)
+}
+
+// wantedDisks are like those of the latest claims.
+func (d *demand) wantedDisks() map[diskSize]int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	wanted := map[diskSize]int{}
+	for _, size := range d.disks {
+		wanted[size]++
+	}
+	return wanted
+}
+
+// wantedContainers are a full pool of the default stack, and a second that the other stacks in use share. Both maps
+// are by tree, so a stack that was replaced or removed is no longer wanted.
+func (d *demand) wantedContainers() (wanted map[string]int, stacks map[string]*stack.Stack, err error) {
+	usual, err := d.stacks.Get("")
+	if err != nil {
+		return nil, nil, err
+	}
+	stacks = map[string]*stack.Stack{usual.Tree: usual}
+	for _, name := range d.stacksInUse() {
+		if st, err := d.stacks.Get(name); err == nil { // a start on it would say what is wrong
+			stacks[st.Tree] = st
+		}
+	}
+	wanted = map[string]int{usual.Tree: d.size}
+	for tree := range stacks {
+		if others := len(stacks) - 1; tree != usual.Tree {
+			wanted[tree] = (d.size + others - 1) / others
+		}
+	}
+	return wanted, stacks, nil
+}
+
+func (d *demand) stacksInUse() (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, at := range d.claimed {
+		if time.Since(at) > stackMemory {
+			delete(d.claimed, name)
+		} else if name != stack.Host {
+			names = append(names, name)
+		}
+	}
+	return names
+}
