@@ -44,7 +44,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 	repo, checked := os.DirFS(testbed.Repo()), 0
 	testbed.Must(t, fs.WalkDir(repo, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && (name == ".tools" || name == ".git" || name == "examples") {
+		if err == nil && entry.IsDir() && (name == ".tools" || name == ".git" || name == "examples") {
 			return fs.SkipDir
 		}
 		if err != nil || entry.IsDir() || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
