@@ -63,6 +63,8 @@ type Agent struct {
 	announcer *announcer
 	endpoints *endpointList
 	member    *member
+	collector *collector
+	metrics   agentMetrics
 
 	work       context.Context // ends when the agent lets go of its instances
 	working    sync.WaitGroup
@@ -93,9 +95,12 @@ func New(cfg Config) (_ *Agent, err error) {
 	}
 	a.capacity, a.announcer = newLedger(capacity), newAnnouncer(a)
 	a.endpoints, a.member, a.shutdown = newEndpointList(a), newMember(a), make(chan struct{}, 1)
+	if a.collector, err = newCollector(a); err != nil {
+		return nil, err
+	}
 	a.node = &instance.Node{
 		IP: a.config.LocalIP, Limits: cfg.Instance, Scripts: cfg.Hooks, HealthTimeout: cfg.DefaultHealthCheckTimeout,
-		Hooks: a.hooks(), Log: cfg.Log,
+		Hooks: a.hooks(), Collect: a.collector.addInstance, Log: cfg.Log,
 	}
 	if err := a.listen(); err != nil {
 		return nil, err
@@ -118,6 +123,7 @@ func New(cfg Config) (_ *Agent, err error) {
 	}); err != nil {
 		return nil, errors.Join(err, a.node.Containers.Leave())
 	}
+	a.metrics = newAgentMetrics(a)
 	return a, nil
 }
 

@@ -10,7 +10,7 @@ import (
 // hooks is all that follows from an instance's changes, in order. State is saved before it is announced, and a
 // router hears of a change before the controller that acts on it.
 func (a *Agent) hooks() []instance.Hook {
-	return []instance.Hook{a.saveChange, a.endpoints.noteChange, a.routeChange, a.keepCrash, a.reportExit, a.member.noteChange, a.beatAfterMove}
+	return []instance.Hook{a.saveChange, a.endpoints.noteChange, a.routeChange, a.keepCrash, a.reportExit, a.member.noteChange, a.beatAfterMove, a.countExit}
 }
 
 func (a *Agent) saveChange(_ *instance.Instance, change instance.Change) {

@@ -51,9 +51,10 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 	running.Go(func() { check(a.directory.Run(background, func() {})) })
 	running.Go(func() { check(a.status.run(background)) })
 	running.Go(func() { a.saved.run(background) })
+	running.Go(func() { a.collector.run(background) })
 	running.Go(func() { a.reapRegularly(background) })
 	inbox, err := a.subscribe()
-	check(errors.Join(err, a.writePIDFile()))
+	check(errors.Join(err, a.serveMetrics(background), a.writePIDFile()))
 	if ctx.Err() == nil {
 		a.announcer.greet(inbox.greeting)
 		running.Go(func() { a.announcer.run(background) })

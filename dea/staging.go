@@ -87,6 +87,7 @@ func (a *Agent) onStage(request protocol.StagingRequest, inbox string) {
 			first.LogURL = new(a.directory.TaskURL(request.TaskID, "logs/"+stager.LogFile))
 			a.config.Bus.Send(inbox, first)
 		})
+		a.collector.addStaging(request)
 		if first.LogURL == nil {
 			a.config.Bus.Send(inbox, result.Reply)
 		}

@@ -17,7 +17,7 @@ import (
 	"dea/internal/protocol"
 )
 
-// statusServer serves /varz and /healthz.
+// statusServer serves /varz, /healthz and /metrics.
 type statusServer struct {
 	*Agent
 	listener       net.Listener
@@ -49,6 +49,7 @@ func (s *statusServer) run(ctx context.Context) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	routes.HandleFunc("GET /varz", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(s.varz()) })
+	routes.Handle("GET /metrics", s.metrics)
 	server := &http.Server{ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		user, password, _ := r.BasicAuth()
 		if subtle.ConstantTimeCompare([]byte(user+":"+password), []byte(s.user+":"+s.password)) != 1 {

@@ -2,6 +2,7 @@ package directory
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -20,8 +22,9 @@ import (
 
 const (
 	maxEntries   = 100_000
-	shortListing = 2000   // entries; only a few longer listings are in memory at once
-	listingSteps = 20_000 // for all the symlinks of one listing; the rest are shown as themselves
+	shortListing = 2000      // entries; only a few longer listings are in memory at once
+	latestTime   = 1<<33 - 1 // an app may set any, and JSON and tar have their limits
+	listingSteps = 20_000    // for all the symlinks of one listing; the rest are shown as themselves
 )
 
 var errLongListing = refusal{http.StatusUnprocessableEntity, "The folder has over 100000 entries; ask for a file in it by name"}
@@ -30,6 +33,8 @@ type entry struct {
 	name          string
 	isDir, isLink bool
 	size          int64
+	mode          uint32 // permissions
+	modified      time.Time
 }
 
 // list gives a folder's entries in order. The caller calls release when it has sent them.
@@ -60,7 +65,7 @@ func (v *view) list(dir node, limit int) ([]entry, error) {
 	switch {
 	case err != nil || v.logs == nil:
 	case dir.name == ".":
-		byName[logsName] = entry{name: logsName, isDir: true}
+		byName[logsName] = entry{name: logsName, isDir: true, mode: 0o755, modified: byName[logsName].modified}
 	case dir.name == logsName:
 		ours := map[string]entry{}
 		err = readFolder(place{top: v.logs, path: "."}, ours, limit)
@@ -105,7 +110,9 @@ func readFolder(at place, into map[string]entry, limit int) error {
 			var stat unix.Stat_t
 			if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil { // else it has just been removed
 				kind := stat.Mode & unix.S_IFMT
-				into[name] = entry{name: name, isDir: kind == unix.S_IFDIR, isLink: kind == unix.S_IFLNK, size: stat.Size}
+				into[name] = entry{
+					name: name, isDir: kind == unix.S_IFDIR, isLink: kind == unix.S_IFLNK, size: stat.Size, mode: stat.Mode & 0o777, modified: time.Unix(min(max(stat.Mtim.Sec, 0), latestTime), 0).UTC(),
+				}
 			}
 		}
 	}
@@ -125,6 +132,37 @@ func serveListing(w http.ResponseWriter, entries []entry, lastNewline string) {
 			return
 		}
 	}
+}
+
+// listedEntry is an entry in JSON.
+type listedEntry struct {
+	Name     string    `json:"name"`
+	Type     string    `json:"type"` // file, dir or link
+	Size     int64     `json:"size"`
+	Mode     string    `json:"mode"`
+	Modified time.Time `json:"modified"`
+	Target   string    `json:"target,omitempty"`
+}
+
+func serveJSONListing(w http.ResponseWriter, files *view, dir node, entries []entry) {
+	w.Header().Set(headerListing, "true")
+	w.Header().Set("Content-Type", "application/json")
+	// One entry at a time, since each link's target may be 4 KB.
+	out, separator := json.NewEncoder(w), ""
+	_, err := io.WriteString(w, "[")
+	for i := 0; i < len(entries) && err == nil; i++ {
+		e := entries[i]
+		listed := listedEntry{Name: e.name, Type: "file", Size: e.size, Mode: fmt.Sprintf("%04o", e.mode), Modified: e.modified}
+		if e.isLink {
+			link, _ := files.lookUp(path.Join(dir.name, e.name)) // one that has just been removed has no target
+			listed.Type, listed.Target = "link", link.target
+		} else if e.isDir {
+			listed.Type, listed.Size = "dir", 0
+		}
+		_, _ = io.WriteString(w, separator) // the next write fails too
+		err, separator = out.Encode(listed), ","
+	}
+	_, _ = io.WriteString(w, "]\n") // the client may have gone
 }
 
 // printable quotes a name that could forge a line or command a terminal.

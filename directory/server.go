@@ -59,6 +59,7 @@ type Server struct {
 	v1, v2         net.Listener
 	user, password string
 	watcher        *watcher
+	answered       func(refusal int)
 	tails          chan struct{} // a token for each open tail
 	longListings   chan struct{}
 	sendTimeout    time.Duration // for each sendChunk
@@ -92,6 +93,7 @@ func New(config Config) (_ *Server, err error) {
 		s.v2.Close()
 		return nil, err
 	}
+	s.answered = s.newMetrics()
 	s.config.BaseURL = cmp.Or(config.BaseURL, "http://"+s.v2.Addr().String())
 	return s, nil
 }

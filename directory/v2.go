@@ -24,6 +24,7 @@ func (s *Server) v2Handler(noun string, route func(id string) string, lookup Loo
 		}
 		switch {
 		case err == nil:
+			s.answered(0)
 			return
 		case errors.Is(err, ErrUnknown):
 			err = refusal{http.StatusNotFound, "Unknown " + strings.ToLower(noun)}
@@ -31,6 +32,7 @@ func (s *Server) v2Handler(noun string, route func(id string) string, lookup Loo
 			err = refusal{http.StatusServiceUnavailable, noun + " unavailable"}
 		}
 		refused := s.refusalFor(err, id)
+		s.answered(refused.status)
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(refused.status)
 		_ = json.NewEncoder(w).Encode(map[string]string{"error": refused.message}) // the client may have gone
@@ -47,6 +49,9 @@ func (s *Server) serveV2(w http.ResponseWriter, r *http.Request, lookup Lookup, 
 	if names := logs(query); names != nil {
 		return s.serveLines(w, r, files, names)
 	}
+	if folder, all := strings.CutSuffix(query.Get("path"), archiveSuffix); all {
+		return s.serveArchive(w, r, files, folder)
+	}
 	target, err := files.resolve(query.Get("path"))
 	switch {
 	case err != nil:
@@ -57,7 +62,11 @@ func (s *Server) serveV2(w http.ResponseWriter, r *http.Request, lookup Lookup, 
 			return err
 		}
 		defer release()
-		serveListing(w, entries, "\n")
+		if query.Get("format") == "json" {
+			serveJSONListing(w, files, target, entries)
+		} else {
+			serveListing(w, entries, "\n")
+		}
 		return nil
 	case query.Has("tail") && r.Method == http.MethodGet:
 		return s.serveTail(w, r, target.place, files.done)

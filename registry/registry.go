@@ -61,6 +61,7 @@ type Registry struct {
 	replica  *replica.Replica
 	regions  map[string]*region
 	gate     *gate
+	metrics  registryMetrics
 	began    time.Time
 	warm     atomic.Bool
 }
@@ -75,7 +76,7 @@ func New(cfg Config) (*Registry, error) {
 	if r.replica, r.table, err = replica.New(cfg.Store, cfg.PreserveFor, cfg.Log); err != nil {
 		return nil, err
 	}
-	r.gate = newGate(cfg, r.table)
+	r.gate, r.metrics = newGate(cfg, r.table), newMetrics(r)
 	for name, urls := range cfg.Regions {
 		if err := r.addRegion(name, urls); err != nil {
 			return nil, fmt.Errorf("region %s: %w", name, err)
@@ -170,6 +171,7 @@ func (r *Registry) sweep(ctx context.Context) {
 		}
 		evicted, preserving := r.table.Sweep(r.replica.CutOff())
 		if evicted > 0 {
+			r.metrics.evicted.Add(float64(evicted))
 			r.cfg.Log.Info("expired leases evicted", "count", evicted)
 		}
 		if preserving && !wasPreserving {

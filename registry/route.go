@@ -50,17 +50,21 @@ func (o operations) allowed() (methods []string) {
 
 // serve routes by hand. ServeMux redirects doubled and missing slashes, and Eureka's clients do not follow.
 func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
+	if request.URL.Path == "/metrics" {
+		r.serveMetrics(w, request)
+		return
+	}
 	c := call{w: w, r: request}
 	var known bool
 	if c.caller.Origin, known = r.gate.identify(request); !known {
-		w.Header().Set("WWW-Authenticate", `Basic realm="registry"`)
-		w.WriteHeader(http.StatusUnauthorized)
+		r.deny(w)
 		return
 	}
 	c.caller.Peer = c.caller.App == "" && strings.EqualFold(request.Header.Get("X-Netflix-Discovery-Replication"), "true")
 	var room [6]string
 	found := c.route(segments(request.URL, room[:0]))
 	if serve := found.pick(request.Method); serve != nil {
+		r.metrics.byMethod[request.Method].Inc()
 		if err := serve(r, c); err != nil {
 			c.refuse(err)
 		}

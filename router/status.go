@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 func (rt *Router) statusHandler() http.Handler {
@@ -16,7 +14,7 @@ func (rt *Router) statusHandler() http.Handler {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("GET /routes", rt.withCredentials(http.HandlerFunc(rt.serveRoutes)))
-	mux.Handle("GET /metrics", rt.withCredentials(promhttp.HandlerFor(rt.metrics.registry, promhttp.HandlerOpts{})))
+	mux.Handle("GET /metrics", rt.withCredentials(rt.metrics))
 	return mux
 }
 

@@ -169,6 +169,12 @@ func (s *logShelf) add(log *taskLog) error {
 	return nil
 }
 
+func (s *logShelf) countRunning() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.running)
+}
+
 func (s *logShelf) find(taskID string) *taskLog {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,8 +15,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"dea/internal/container"
 	"dea/internal/droplet"
+	"dea/internal/metrics"
 	"dea/internal/protocol"
 	"dea/internal/stack"
 )
@@ -52,6 +55,7 @@ type Stager struct {
 	logs  logShelf
 
 	clearing sync.WaitGroup
+	failures *prometheus.CounterVec
 }
 
 // New empties cfg.Dir.
@@ -66,7 +70,12 @@ func New(cfg Config) (*Stager, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the staging folder: %w", err)
 	}
-	return &Stager{cfg: cfg, turns: make(chan struct{}, cfg.Concurrency), logs: logShelf{dir: cfg.Dir}}, nil
+	s := &Stager{cfg: cfg, turns: make(chan struct{}, cfg.Concurrency), logs: logShelf{dir: cfg.Dir}}
+	set := metrics.NewSet("stager")
+	set.Gauge("tasks", "Stagings under way, those in the queue too.", s.logs.countRunning)
+	set.Gauge("concurrency", "Stagings that may run at once.", func() int { return cfg.Concurrency })
+	s.failures = set.Counters("failures_total", "Stagings that failed, by the type in their reply.", "type")
+	return s, nil
 }
 
 // Close waits for the last containers to go, and deletes the logs. Call it after every Stage has returned.
@@ -124,11 +133,12 @@ func (s *Stager) Stage(ctx context.Context, request protocol.StagingRequest, sta
 	started()
 
 	pipeline := t.pipeline()
-	if err := pipeline.Resolve(ctx); err != nil {
+	if err := metrics.Resolve(ctx, "stage", pipeline); err != nil {
 		failed := t.explain(ctx, err)
 		logger.Warn("staging failed", "type", failed.kind, "error", err, "took", pipeline)
 		t.log.line("Staging failed: ", failed.Error())
 		failed.fill(&reply)
+		s.failures.WithLabelValues(string(failed.kind)).Inc()
 		t.droplet = nil
 	} else {
 		logger.Info("staged", "sha1", t.droplet.SHA1, "took", pipeline)

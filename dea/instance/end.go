@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"dea/internal/metrics"
 	"dea/internal/promise"
 	"dea/internal/protocol"
 )
@@ -34,7 +35,7 @@ func (in *Instance) stop(ctx context.Context) {
 		in.regardless(promise.New("terminate", in.terminate).Within(stopGrace+killLimit)),
 		in.regardless(in.script("after_stop", in.node.Scripts.AfterStop)),
 	)
-	if pipeline.Resolve(ctx) == nil {
+	if metrics.Resolve(ctx, "stop", pipeline) == nil {
 		in.log.Info("stopped", "took", pipeline)
 	}
 }
