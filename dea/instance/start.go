@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dea/internal/container"
+	"dea/internal/metrics"
 	"dea/internal/promise"
 	"dea/internal/protocol"
 )
@@ -39,7 +40,7 @@ func (in *Instance) start(ctx context.Context) error {
 		promise.New("announce", in.announce),
 		in.script("after_start", in.node.Scripts.AfterStart),
 	)
-	if err := pipeline.Resolve(ctx); err != nil {
+	if err := metrics.Resolve(ctx, "start", pipeline); err != nil {
 		in.log.Info("not started", "error", err, "took", pipeline)
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	_ "dea/internal/container/runcinit" // libcontainer sets a container up by running this binary again
 	"dea/internal/initproto"
+	"dea/internal/metrics"
 	"dea/internal/promise"
 	"dea/internal/protocol"
 	"dea/internal/stack"
@@ -45,7 +46,7 @@ func (r *Runtime) build(st *stack.Stack) (*Container, error) {
 		step("connect", c.connect),
 		step("seal", c.seal),
 	)
-	if err := pipeline.Resolve(context.Background()); err != nil {
+	if err := metrics.Resolve(context.Background(), "container", pipeline); err != nil {
 		return nil, errors.Join(fmt.Errorf("make a container: %w", err), c.Destroy())
 	}
 	r.config.Log.Debug("container built", "container", c.name(), "took", pipeline)
