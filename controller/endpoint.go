@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"reflect"
 
+	"dea/controller/openapi"
 	"dea/internal/api"
 )
 
@@ -21,17 +22,13 @@ type endpoint struct {
 // action is a serveFunc with the shapes of what it takes and gives.
 type action struct {
 	serve             serveFunc
-	request, response body
-	parameters        []parameter
+	request, response openapi.Body
+	parameters        []openapi.Query
 }
 
-// body is absent if it has no media type, and opaque if it has no shape.
-type body struct {
-	mediaType string
-	shape     reflect.Type
+func shaped(mediaType string, shape reflect.Type) openapi.Body {
+	return openapi.Body{MediaType: mediaType, Shape: shape}
 }
-
-type parameter struct{ name, meaning string }
 
 const (
 	jsonType  = "application/json"
@@ -39,7 +36,7 @@ const (
 )
 
 func answer[T any](get func(*leader, http.ResponseWriter, *http.Request) (T, error)) action {
-	return action{response: body{jsonType, reflect.TypeFor[T]()}, serve: func(l *leader, w http.ResponseWriter, r *http.Request) error {
+	return action{response: shaped(jsonType, reflect.TypeFor[T]()), serve: func(l *leader, w http.ResponseWriter, r *http.Request) error {
 		value, err := get(l, w, r)
 		if err == nil {
 			writeJSON(w, http.StatusOK, value)
@@ -86,27 +83,27 @@ func change[T any](do func(*operation, T) error) action {
 
 // lines is for a handler that answers with a T on each line.
 func lines[T any](serve serveFunc) action {
-	return action{serve: serve, response: body{linesType, reflect.TypeFor[T]()}}
+	return action{serve: serve, response: shaped(linesType, reflect.TypeFor[T]())}
 }
 
 // streamed is for a handler that writes a T as it goes.
 func streamed[T any](serve serveFunc) action {
-	return action{serve: serve, response: body{jsonType, reflect.TypeFor[T]()}}
+	return action{serve: serve, response: shaped(jsonType, reflect.TypeFor[T]())}
 }
 
 // raw is for a handler that answers with something other than JSON.
 func raw(mediaType string, serve serveFunc) action {
-	return action{serve: serve, response: body{mediaType: mediaType}}
+	return action{serve: serve, response: shaped(mediaType, nil)}
 }
 
 // taking describes a body that the handler reads itself. A nil example is one that is not JSON.
 func (a action) taking(mediaType string, example any) action {
-	a.request = body{mediaType, reflect.TypeOf(example)}
+	a.request = shaped(mediaType, reflect.TypeOf(example))
 	return a
 }
 
 // query describes a parameter that the handler reads.
 func (a action) query(name, meaning string) action {
-	a.parameters = append(a.parameters, parameter{name, meaning})
+	a.parameters = append(a.parameters, openapi.Query{Name: name, Meaning: meaning})
 	return a
 }

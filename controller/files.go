@@ -129,8 +129,16 @@ func (s statusError) Error() string {
 	return fmt.Sprintf("its node's file server answered %d %s", int(s), http.StatusText(int(s)))
 }
 
-// open's errors hold no URL.
 func (f *fileClient) open(ctx context.Context, url, byteRange string) (io.ReadCloser, error) {
+	response, err := f.get(ctx, url, byteRange)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// get's errors hold no URL.
+func (f *fileClient) get(ctx context.Context, url, byteRange string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, errors.New("the node gave a malformed URL")
@@ -149,7 +157,7 @@ func (f *fileClient) open(ctx context.Context, url, byteRange string) (io.ReadCl
 		response.Body.Close()
 		return nil, statusError(response.StatusCode)
 	}
-	return response.Body, nil
+	return response, nil
 }
 
 // relay copies a growing log into a stream. A nil relay has sent nothing.

@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"html"
-	"maps"
-	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"dea/registry/eureka"
+	"dea/internal/api"
 )
 
 const (
@@ -30,10 +26,9 @@ th, td { text-align: left; vertical-align: top; padding: .3rem 1.5rem .3rem 0; b
 `
 	// The page runs nothing and links only to itself, so that nothing which a client registers can act.
 	pagePolicy = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
-	pageRows   = 1000
 )
 
-// page is HTML in which every value is text.
+// page is for a registry that runs without a controller, and so without the dashboard. Every value in it is text.
 type page struct{ bytes.Buffer }
 
 // add takes its markup from the format alone.
@@ -47,21 +42,17 @@ func (p *page) add(format string, values ...any) {
 func (r *Registry) servePage(c call) error {
 	var p page
 	p.WriteString(pageHead)
-	summary := r.table.Summary()
-	switch {
-	case !r.warm.Load():
-		p.add("<p role=alert>Still loading. Listings are refused until that is done.")
-	case r.replica.CutOff():
-		p.add("<p role=alert>Cut off from the store. This registry answers alone, and will catch up.")
+	app := strings.ToUpper(c.r.URL.Query().Get("app"))
+	view := r.view(app)
+	for _, warning := range view.Warnings {
+		p.add("<p role=alert>%s", warning)
 	}
-	if summary.Preserving {
-		p.add("<p role=alert>Self-preservation is on: too many instances fell silent together, so expired leases stay.")
-	}
-	if app := strings.ToUpper(c.r.URL.Query().Get("app")); app != "" {
-		r.showInstances(&p, app)
+	if app != "" {
+		p.add("<h2>%s</h2><p>Instances: %s.", app, view.Total)
+		p.addInstances(view.Instances)
 	} else {
-		p.add("<p>Applications: %s. Instances: %s.", len(summary.Apps), summary.Instances)
-		showApplications(&p, summary.Apps)
+		p.add("<p>Applications: %s. Instances: %s.", len(view.Apps), view.Total)
+		p.addApplications(view.Apps)
 	}
 	c.w.Header().Set("Content-Security-Policy", pagePolicy)
 	c.w.Header().Set("Cache-Control", "no-store")
@@ -69,32 +60,19 @@ func (r *Registry) servePage(c call) error {
 	return nil
 }
 
-func showApplications(p *page, apps map[string]eureka.Counts) {
+func (p *page) addApplications(apps []api.RegistryApp) {
 	p.add("<table><tr><th>Application<th>Up<th>Starting<th>Out of service<th>Down<th>Unknown</tr>")
-	for _, name := range slices.Sorted(maps.Keys(apps)) {
-		n := apps[name]
-		p.add(`<tr><td><a href="?app=%s">%s</a><td>%s<td>%s<td>%s<td>%s<td>%s</tr>`, url.QueryEscape(name), name,
-			n[eureka.Up], n[eureka.Starting], n[eureka.OutOfService], n[eureka.Down], n[eureka.Unknown])
+	for _, app := range apps {
+		p.add(`<tr><td><a href="?app=%s">%s</a><td>%s<td>%s<td>%s<td>%s<td>%s</tr>`, url.QueryEscape(app.Name), app.Name,
+			app.Up, app.Starting, app.OutOfService, app.Down, app.Unknown)
 	}
 	p.add("</table>")
 }
 
-func (r *Registry) showInstances(p *page, app string) {
-	items := r.table.Instances(app)
-	shown := items[:min(len(items), pageRows)]
-	p.add("<h2>%s</h2><p>Showing %s of %s instances.", app, len(shown), len(items))
+func (p *page) addInstances(instances []api.RegistryInstance) {
 	p.add("<table><tr><th>Instance<th>Status<th>Address<th>Last heard from<th>Metadata</tr>")
-	for _, item := range shown {
-		port := item.Port
-		if item.SecurePort.Enabled {
-			port = item.SecurePort
-		}
-		var metadata []string
-		for _, key := range slices.Sorted(maps.Keys(item.Metadata)) {
-			metadata = append(metadata, fmt.Sprintf("%.200s=%.200s", key, item.Metadata[key]))
-		}
-		p.add("<tr><td>%s<td>%s<td>%s<td>%s<td>%s</tr>", item.ID, item.Status, net.JoinHostPort(item.HostName, strconv.Itoa(int(port.Number))),
-			time.UnixMilli(item.Renewed.Load()).UTC().Format(time.DateTime+" MST"), strings.Join(metadata, "\n"))
+	for _, in := range instances {
+		p.add("<tr><td>%s<td>%s<td>%s<td>%s<td>%s</tr>", in.ID, in.Status, in.Address, in.Renewed.Format(time.DateTime+" MST"), strings.Join(in.Metadata, "\n"))
 	}
 	p.add("</table>")
 }

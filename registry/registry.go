@@ -136,6 +136,7 @@ func (r *Registry) Run(ctx context.Context, ready func()) error {
 		group.Go(func() error { return endpoints.Follow(working, r.cfg.Bus, r.setEndpoint, warmed) })
 	}
 	group.Go(func() error { return r.replica.Run(working, warmed) })
+	group.Go(func() error { return r.answerViews(working) })
 	group.Go(func() error { r.sweep(working); return nil })
 	for _, remote := range r.regions {
 		group.Go(func() error { return remote.Run(working) })
