@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dea/internal/listen"
+	"dea/router/internal/socket"
 )
 
 // listenForClients has the kernel drop a client that takes no bytes for the given time. Accepted sockets inherit the
@@ -31,27 +32,16 @@ func listenForClients(addr, setting string, stall time.Duration) (net.Listener, 
 	return listener, nil
 }
 
-// batchingListener goes beneath TLS. net/http's HTTP/2 server writes as soon as it has a frame, and queues the frames
-// that come during a write, so a write that first lets other streams run sends many responses at once.
-type batchingListener struct {
+// clientListener gives net/http the router's own kind of connection.
+type clientListener struct {
 	net.Listener
-	yield func()
+	pauses socket.Pauses
 }
 
-type batchingConn struct {
-	*net.TCPConn
-	yield func()
-}
-
-func (l batchingListener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
+func (l clientListener) Accept() (net.Conn, error) {
+	tcp, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &batchingConn{c.(*net.TCPConn), l.yield}, nil
-}
-
-func (c *batchingConn) Write(p []byte) (int, error) {
-	c.yield()
-	return c.TCPConn.Write(p)
+	return socket.NewClient(tcp.(*net.TCPConn), l.pauses), nil
 }

@@ -42,11 +42,27 @@ type request struct {
 }
 
 func (rt *Router) serve(w http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor == 2 {
+		rt.routeOnDeepStack(w, r)
+	} else {
+		rt.route(w, r)
+	}
+}
+
+// routeOnDeepStack makes the new goroutine of an HTTP/2 stream copy its stack once, while it is shallow, and not at
+// each doubling on the way down. Go starts goroutines with the average stack in use, so under HTTP/2 load the room
+// also spares the goroutines that net/http starts for each frame it writes.
+//
+//go:noinline
+func (rt *Router) routeOnDeepStack(w http.ResponseWriter, r *http.Request) byte {
+	var room [8 << 10]byte
+	rt.route(w, r)
+	return room[r.ProtoMinor]
+}
+
+func (rt *Router) route(w http.ResponseWriter, r *http.Request) {
 	rt.inFlight.Add(1)
 	defer rt.inFlight.Add(-1)
-	if r.ProtoMajor == 2 {
-		growStack(0)
-	}
 	req := request{Request: r, w: w, began: time.Now(), target: originForm(r.RequestURI)}
 	req.exchange = backend.Begin(w, r, req.target, backend.Limits{Silence: rt.cfg.Timeout, ClientStall: rt.cfg.ClientTimeout})
 	defer req.exchange.End()
@@ -66,15 +82,6 @@ func (rt *Router) serve(w http.ResponseWriter, r *http.Request) {
 		req.refuse(refused)
 	}
 	rt.yieldIfBusy()
-}
-
-// growStack makes the new goroutine of an HTTP/2 stream copy its stack once, while it is shallow, and not at each
-// doubling on the way down.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [8 << 10]byte
-	return room[i]
 }
 
 // yieldIfBusy comes before a request or a short response is written. The other requests that are ready then get as

@@ -1,6 +1,6 @@
 // Package router routes HTTP to the endpoints that register over NATS, as Cloud Foundry's gorouter does. net/http
-// faces the clients; internal/backend talks to the apps, internal/table holds the routes, and internal/certs the
-// certificates. docs/router.md is the manual.
+// faces the clients; internal/socket lies beneath it, internal/backend talks to the apps, internal/table holds the
+// routes, and internal/certs the certificates. docs/router.md is the manual.
 //
 // A Router's methods are safe for concurrent use. Routes live in memory, and registrants send them again when a
 // router starts. Only certificates from ACME survive a crash, in JetStream.
@@ -25,6 +25,7 @@ import (
 	"dea/internal/listen"
 	"dea/router/internal/backend"
 	"dea/router/internal/certs"
+	"dea/router/internal/socket"
 	"dea/router/internal/table"
 )
 
@@ -151,6 +152,7 @@ func (rt *Router) Run(ctx context.Context, ready func()) error {
 	requests, cutRequests := context.WithCancel(background)
 	defer cutRequests()
 	traffic, status := rt.newServer(requests, http.HandlerFunc(rt.serve)), rt.newServer(background, rt.statusHandler())
+	traffic.ConnContext = socket.WithClient
 	defer status.Close()
 	failed := make(chan error, 3)
 	serve := func(server *http.Server, listener net.Listener) {
@@ -161,10 +163,11 @@ func (rt *Router) Run(ctx context.Context, ready func()) error {
 		})
 	}
 	if rt.plain != nil {
-		serve(traffic, rt.plain)
+		serve(traffic, clientListener{rt.plain, socket.Pauses{AfterAnswer: rt.yieldIfBusy}})
 	}
 	if rt.secure != nil {
-		serve(traffic, tls.NewListener(batchingListener{rt.secure, rt.yieldIfBusy}, rt.certs.TLSConfig()))
+		pauses := socket.Pauses{AfterAnswer: rt.yieldIfBusy, BeforeWrite: rt.yieldIfBusy}
+		serve(traffic, tls.NewListener(clientListener{rt.secure, pauses}, rt.certs.TLSConfig()))
 	}
 	if rt.status != nil {
 		serve(status, rt.status)

@@ -1,13 +1,15 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dea/router/internal/socket"
 )
 
 var (
@@ -17,61 +19,63 @@ var (
 
 // conn is an HTTP/1.1 connection to an app.
 type conn struct {
-	*net.TCPConn
-	raw     syscall.RawConn
+	socket.Conn
 	expires time.Duration // while idle
+
+	// These are ask's, kept here so that it allocates nothing.
+	question question
+	askOnce  func(fd uintptr) (done bool)
 }
 
-func newConn(tcp *net.TCPConn) (*conn, error) {
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		tcp.Close()
-		return nil, err
-	}
-	return &conn{TCPConn: tcp, raw: raw}, nil
+type question struct {
+	request      []byte
+	await, asked bool
+	written      int
+	err          error
 }
 
-// peek reports whether a read would return at once: with bytes, the end or an error.
-func peek(fd uintptr) bool {
-	var b [1]byte
-	_, _, err := unix.Recvfrom(int(fd), b[:], unix.MSG_PEEK)
-	return !errors.Is(err, unix.EAGAIN)
+func newConn(tcp *net.TCPConn) *conn {
+	c := new(conn)
+	c.Take(tcp)
+	c.askOnce = c.writeIfQuiet
+	return c
 }
 
 // isQuiet reports whether the app has neither closed the connection nor sent anything on it.
 func (c *conn) isQuiet() (quiet bool) {
-	return c.raw.Control(func(fd uintptr) { quiet = !peek(fd) }) == nil && quiet
+	return c.Raw.Control(func(fd uintptr) { quiet = !socket.Readable(fd) }) == nil && quiet
 }
 
 // ask writes a request if the connection is quiet, and returns how much was written. With await it also waits for the
 // answer to begin. The check then costs nothing: it stands in for the read that would have found no answer yet.
 func (c *conn) ask(request []byte, await bool) (written int, err error) {
-	asked := false
-	waitErr := c.raw.Read(func(fd uintptr) (done bool) {
-		if asked {
-			return true
-		}
-		asked = true
-		if peek(fd) {
-			err = errStale
-			return true
-		}
-		written, err = c.Write(request)
-		return err != nil || !await
-	})
-	if err == nil {
-		err = waitErr
+	c.question = question{request: request, await: await}
+	waitErr := c.Raw.Read(c.askOnce)
+	c.question.request = nil
+	return c.question.written, cmp.Or(c.question.err, waitErr)
+}
+
+func (c *conn) writeIfQuiet(fd uintptr) (done bool) {
+	q := &c.question
+	if q.asked {
+		return true
 	}
-	return written, err
+	q.asked = true
+	if socket.Readable(fd) {
+		q.err = errStale
+		return true
+	}
+	q.written, q.err = c.Write(q.request)
+	return q.err != nil || !q.await
 }
 
 // awaitBytes waits until there is something to read, and returns how much.
 func (c *conn) awaitBytes() (waiting int, err error) {
-	waitErr := c.raw.Read(func(fd uintptr) (done bool) {
+	waitErr := c.Raw.Read(func(fd uintptr) (done bool) {
 		if waiting, err = unix.IoctlGetInt(int(fd), unix.SIOCINQ); waiting > 0 || err != nil {
 			return true
 		}
-		if !peek(fd) {
+		if !socket.Readable(fd) {
 			return false
 		}
 		if waiting, err = unix.IoctlGetInt(int(fd), unix.SIOCINQ); waiting == 0 && err == nil {
@@ -79,8 +83,5 @@ func (c *conn) awaitBytes() (waiting int, err error) {
 		}
 		return true
 	})
-	if err == nil {
-		err = waitErr
-	}
-	return waiting, err
+	return waiting, cmp.Or(err, waitErr)
 }

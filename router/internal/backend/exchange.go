@@ -3,13 +3,14 @@ package backend
 import (
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"dea/router/internal/socket"
 )
 
 // Field is one line of a head.
@@ -58,7 +59,7 @@ func Begin(w http.ResponseWriter, r *http.Request, target string, limits Limits)
 	x := exchanges.Get().(*Exchange)
 	x.w, x.r, x.target = w, r, target
 	x.Status, x.Sent, x.upgrade, x.tainted, x.pending = 0, 0, "", false, false
-	x.dog.start(r.Context(), w, limits, r.ContentLength)
+	x.dog.start(w, r, limits)
 	if r.ContentLength != 0 {
 		x.body = newRequestBody(w, r, &x.dog)
 	}
@@ -211,17 +212,11 @@ func (x *Exchange) cut() {
 	if x.r.ProtoAtLeast(1, 1) {
 		return
 	}
-	c, _, err := client.Hijack()
-	if err != nil {
-		return
-	}
-	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok {
-		c = wrapper.NetConn()
-	}
-	if tcp, ok := c.(interface{ SetLinger(int) error }); ok {
+	if _, _, err := client.Hijack(); err == nil {
+		tcp := socket.ClientOf(x.r.Context())
 		_ = tcp.SetLinger(0) // fails only if it is closed already
+		tcp.Close()
 	}
-	c.Close()
 }
 
 // write passes a piece of the response's body on. Over HTTP/1 the kernel bounds a client that does not read; over

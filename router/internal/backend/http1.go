@@ -79,12 +79,10 @@ func (l *http1Leg) deliver(request []byte, headSize int, await bool) (reused boo
 			l.x.dog.excuseDial()
 			tcp, err := l.pool.dial(l.x.r.Context())
 			l.x.dog.touch()
-			if err == nil {
-				l.conn, err = newConn(tcp)
-			}
 			if err != nil {
 				return false, &Failure{Err: err, Unsent: true, Unreachable: true}
 			}
+			l.conn = newConn(tcp)
 		}
 		if err := l.x.dog.guard(l.conn); err != nil {
 			l.conn.Close()

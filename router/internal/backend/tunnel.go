@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"dea/router/internal/socket"
 )
 
 // tunnel relays a 101 and then bytes, both ways. Silence does not end it while both sides are open.
@@ -26,6 +28,7 @@ func (l *http1Leg) tunnel() error {
 	if err != nil {
 		return ErrClientLeft
 	}
+	socket.ClientOf(x.r.Context()).Listen()
 	t := &tunnel{ends: [2]net.Conn{client, l.conn}, patience: limits.ClientStall}
 	defer t.close()
 	defer context.AfterFunc(x.r.Context(), t.close)()

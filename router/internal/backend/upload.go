@@ -8,12 +8,15 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"dea/router/internal/socket"
 )
 
 // continueWait is how long an app gets to answer Expect: 100-continue. Many never do.
 const continueWait = time.Second
 
-// A client that has filled the usual buffer in one read gets a wide one, which takes fewer system calls.
+// A client that has filled the usual buffer in one read gets a wide one, which takes fewer system calls, and if
+// it can its body is spliced.
 const wideBufferSize = 512 << 10
 
 var wideBuffers = sync.Pool{New: func() any { return new([wideBufferSize]byte) }}
@@ -59,26 +62,43 @@ func (u *upload) run() error {
 		case <-time.After(continueWait):
 		}
 	}
-	for buffer := u.body.buffer[:]; ; {
+	var diversion *socket.Diversion
+	for r, buffer := u.body.r, u.body.buffer[:]; ; {
 		n, readErr := u.body.Read(buffer)
 		ended := errors.Is(readErr, io.EOF)
 		if readErr != nil && !ended {
 			return readErr
 		}
-		pieces := net.Buffers{buffer[:n]}
-		if u.body.r.ContentLength < 0 {
-			pieces = u.frame(pieces[0], ended)
-		}
-		if _, err := pieces.WriteTo(u.conn.TCPConn); err != nil || ended {
+		if err := u.send(buffer[:n], diversion, ended); err != nil || ended {
 			return err
 		}
 		u.body.dog.touch()
-		if n == len(buffer) && n < wideBufferSize {
-			wide := wideBuffers.Get().(*[wideBufferSize]byte)
-			defer wideBuffers.Put(wide)
-			buffer = wide[:]
+		if n < len(buffer) || n == wideBufferSize {
+			continue
+		}
+		wide := wideBuffers.Get().(*[wideBufferSize]byte)
+		defer wideBuffers.Put(wide)
+		buffer = wide[:]
+		// Only a body with a length, over plain HTTP/1, is on the wire as the app needs it.
+		if r.ProtoMajor == 1 && r.TLS == nil && r.ContentLength-u.body.count.Load() > bufferSize {
+			if diversion = socket.ClientOf(r.Context()).Divert(buffer); diversion != nil {
+				defer diversion.End()
+			}
 		}
 	}
+}
+
+func (u *upload) send(piece []byte, diversion *socket.Diversion, ended bool) (err error) {
+	switch {
+	case diversion.Holds():
+		err = diversion.Drain(&u.conn.Conn)
+	case u.body.r.ContentLength < 0:
+		pieces := u.frame(piece, ended)
+		_, err = pieces.WriteTo(u.conn.TCPConn)
+	default:
+		_, err = u.conn.Write(piece)
+	}
+	return err
 }
 
 // frame makes a chunk of a piece, and adds the last chunk and the trailers at the end.

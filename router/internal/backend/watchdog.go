@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"dea/router/internal/socket"
 )
 
 // Why an exchange was broken off.
@@ -24,7 +26,7 @@ type Limits struct {
 	ClientStall time.Duration // of one wait for a client that owes bytes, or room for them
 }
 
-// firstLook spares the requests that end sooner the cost of watching their context.
+// firstLook spares the requests that end sooner the cost of watching their client.
 const firstLook = 25 * time.Millisecond
 
 // watchdog breaks off an exchange that stands still or has lost its client, so that reads and writes need no
@@ -35,6 +37,9 @@ type watchdog struct {
 
 	mu      sync.Mutex
 	timer   *time.Timer
+	soon    bool // the timer is set for a first look, this exchange's or an earlier one's
+	began   time.Duration
+	line    *socket.Client // nil over HTTP/2, where the connection is not one request's, and after the first look
 	limits  Limits
 	ctx     context.Context // nil between exchanges
 	client  http.ResponseWriter
@@ -47,28 +52,35 @@ type watchdog struct {
 	cause   error
 }
 
-func (d *watchdog) start(ctx context.Context, client http.ResponseWriter, limits Limits, bodyLength int64) {
-	d.touch()
+func (d *watchdog) start(client http.ResponseWriter, r *http.Request, limits Limits) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.ctx, d.client, d.limits = ctx, client, limits
-	d.reading, d.stream, d.writing, d.deaf, d.cause = bodyLength != 0, bodyLength < 0, false, false, nil
+	d.ctx, d.client, d.limits, d.began = r.Context(), client, limits, clock()
+	d.moved.Store(int64(d.began))
+	d.reading, d.stream, d.writing, d.deaf, d.cause = r.ContentLength != 0, r.ContentLength < 0, false, false, nil
+	if r.ProtoMajor == 1 {
+		d.line = socket.ClientOf(d.ctx)
+		d.hush()
+	}
 	if d.timer == nil {
 		d.timer = time.AfterFunc(firstLook, d.look)
-	} else {
+	} else if !d.soon {
 		d.timer.Reset(firstLook)
 	}
+	d.soon = true
 }
 
 // stop returns why the exchange was broken off, if it was.
 func (d *watchdog) stop() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.timer.Stop()
+	if !d.soon {
+		d.timer.Stop()
+	}
 	if d.unhook != nil {
 		d.unhook()
 	}
-	d.ctx, d.client, d.unhook, d.backend = nil, nil, nil, nil
+	d.ctx, d.client, d.line, d.unhook, d.backend = nil, nil, nil, nil, nil
 	return d.cause
 }
 
@@ -109,10 +121,18 @@ func (d *watchdog) blame(err error) error {
 func (d *watchdog) look() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	now := clock()
+	if d.soon = d.ctx != nil && now < d.began+firstLook; d.soon {
+		d.timer.Reset(d.began + firstLook - now)
+		return
+	}
+	if d.line != nil {
+		d.line.Listen()
+		d.line = nil
+	}
 	if d.ctx == nil || d.cause != nil {
 		return
 	}
-	now := clock()
 	silenceLeft := time.Duration(d.moved.Load()) + d.limits.Silence - now
 	stallLeft := d.limits.ClientStall
 	readingSince := d.readingSince.Load()
@@ -167,6 +187,14 @@ func (d *watchdog) bodyEnded() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.reading = false
+	d.hush()
+}
+
+// hush puts off the read by which net/http sees a client leave, once the whole request has come.
+func (d *watchdog) hush() {
+	if d.line != nil && !d.reading {
+		d.line.Hush()
+	}
 }
 
 // deafen comes before we interrupt a read from the client ourselves, since net/http then ends the context.
