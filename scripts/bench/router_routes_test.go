@@ -21,6 +21,8 @@ import (
 const (
 	routerRouteCount      = 100_000
 	routerRefreshInterval = 20 * time.Second
+	routerTableRounds     = 3
+	routerTableTurns      = 3 // of a second each, in a round
 )
 
 type routerTableResult struct{ seconds, takenMB, loadedMB, quietRate, refreshRate float64 }
@@ -32,7 +34,7 @@ func TestRouterRoutes(t *testing.T) {
 		lab, messages := routerOpenLab(t), routerRegistrations(t)
 		names := slices.DeleteFunc(routerPeerNames(t), func(name string) bool { return name != "dea" && name != "gorouter" })
 		results := make([][]routerTableResult, len(names))
-		for range *routerRounds {
+		for range routerTableRounds {
 			for i, name := range names {
 				results[i] = append(results[i], lab.fillTable(name, messages))
 			}
@@ -97,10 +99,10 @@ func (lab *routerLab) fillTable(name string, messages [][]byte) (result routerTa
 	defer small.stop()
 	lab.measure(small, routerSmall, 1)
 	lab.measure(p, routerSmall, 1)
-	for range *routerSeconds {
-		result.quietRate += lab.measure(small, routerSmall, 1).rate / float64(*routerSeconds)
+	for range routerTableTurns {
+		result.quietRate += lab.measure(small, routerSmall, 1).rate / routerTableTurns
 		stop := lab.keepRefreshing(messages)
-		result.refreshRate += lab.measure(p, routerSmall, 1).rate / float64(*routerSeconds)
+		result.refreshRate += lab.measure(p, routerSmall, 1).rate / routerTableTurns
 		stop()
 	}
 	result.loadedMB = peakMB(p.pid)

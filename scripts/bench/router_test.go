@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	routerSeconds = flag.Int("router.seconds", 3, "length of one timed run")
-	routerRounds  = flag.Int("router.rounds", 3, "runs of each proxy, taken in turns; the median is printed")
+	routerSeconds = flag.Int("router.seconds", 1, "length of one timed run")
+	routerRounds  = flag.Int("router.rounds", 11, "runs of each proxy, taken in turns; the median is printed")
 	routerPeers   = flag.String("router.peers", ".", "a pattern for the peers to run")
 )
 
@@ -87,10 +87,19 @@ func routerCompare(t *testing.T, load routerLoad) {
 		}
 		rates := figuresOf(runs, rate)
 		fmt.Fprintf(table, "%s\t%.0f\t%.0f-%.0f\t%.2fx\t%s\t%.1f\t%.1f\t%.2fx\t%.0f\t\n", p.name,
-			medianOf(runs, rate), slices.Min(rates), slices.Max(rates), medianOf(results[0], rate)/medianOf(runs, rate), p99,
+			medianOf(runs, rate), slices.Min(rates), slices.Max(rates), routerRatio(results[0], runs, rate), p99,
 			medianOf(runs, cpu), medianOf(runs, func(r routerResult) float64 { return r.user }),
-			medianOf(results[0], cpu)/medianOf(runs, cpu), peakMB(p.pid))
+			routerRatio(results[0], runs, cpu), peakMB(p.pid))
 	}
+}
+
+// routerRatio is the median of each round's own ratio, since the machine's speed drifts from round to round.
+func routerRatio(ours, theirs []routerResult, figure func(routerResult) float64) float64 {
+	var ratios []float64
+	for round := range ours {
+		ratios = append(ratios, figure(ours[round])/figure(theirs[round]))
+	}
+	return median(ratios)
 }
 
 func (lab *routerLab) measure(p *routerProxy, load routerLoad, seconds int) routerResult {
