@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/letsencrypt/pebble/v2/ca"
 	"github.com/letsencrypt/pebble/v2/db"
@@ -135,10 +136,13 @@ func TestRouterInsideUpServesAnOperatorsRoute(t *testing.T) {
 type routerPebble struct {
 	directory, rootsFile string
 	roots                *x509.CertPool // of the certificates that it issues
-	orders               atomic.Int32
+	orders, issued       atomic.Int32
 }
 
-func routerStartPebble(t *testing.T, everyName net.IP) *routerPebble {
+const routerCertificateLife = 90 * 24 * time.Hour
+
+// routerStartPebble issues its first certificate for firstLife, and the others for 90 days.
+func routerStartPebble(t *testing.T, everyName net.IP, firstLife time.Duration) *routerPebble {
 	t.Setenv("PEBBLE_VA_NOSLEEP", "1")
 	t.Setenv("PEBBLE_WFE_NONCEREJECT", "0")
 	resolver, err := net.Listen("tcp", "127.0.0.1:0")
@@ -159,6 +163,9 @@ func routerStartPebble(t *testing.T, everyName net.IP) *routerPebble {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/order-plz" {
 			p.orders.Add(1)
+		}
+		if id, ok := strings.CutPrefix(r.URL.Path, "/finalize-order/"); ok && p.issued.Add(1) == 1 {
+			store.GetOrderByID(id).NotAfter = time.Now().Add(firstLife).Format(time.RFC3339)
 		}
 		handler.ServeHTTP(w, r)
 	}))
@@ -181,20 +188,57 @@ func TestRouterGetsOneCertificateForAll(t *testing.T) {
 	}
 }
 
-func routerTestACME(t *testing.T, thirdPorts ...string) {
-	pebble := routerStartPebble(t, net.IPv4(127, 0, 0, 3))
+// startStore returns the URL of a NATS server, and a way to start routers that use it and this authority.
+func (p *routerPebble) startStore(t *testing.T) (natsURL string, startRouter func(ports ...string)) {
 	server, err := natsd.Start(natsd.Config{Addr: "127.0.0.1:0", Dir: t.TempDir(), BusPassword: "bus", StorePassword: "store"}, testbed.Logger(t))
 	testbed.Must(t, err)
 	t.Cleanup(server.Close)
 	t.Setenv("DEA_NATS_URL", server.URL(natsd.Bus))
 	t.Setenv("DEA_ACME_NATS_URL", server.URL(natsd.Store))
-	start := func(ports ...string) {
-		testbed.StartDaemon(t, append([]string{"router", "--acme-email", "me@example.test", "--acme-directory", pebble.directory, "--acme-roots", pebble.rootsFile}, ports...)...)
+	return server.URL(natsd.Bus), func(ports ...string) {
+		testbed.StartDaemon(t, append([]string{"router", "--acme-email", "me@example.test", "--acme-directory", p.directory, "--acme-roots", p.rootsFile}, ports...)...)
 	}
+}
+
+// A certificate with minutes to live is due at once. Both routers hold it, and only one may order the next.
+func TestRoutersRenewACertificateOnceAndFailNoHandshake(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		pebble := routerStartPebble(t, net.IPv4(127, 0, 0, 1), 20*time.Minute)
+		natsURL, start := pebble.startStore(t)
+		start("--http", "127.0.0.1:80", "--https", "127.0.0.1:443")
+		start("--http", "127.0.0.2:80", "--https", "127.0.0.2:443")
+		routerRegisterApp(t, natsURL, 2, "shop.example.test")
+
+		var asking sync.WaitGroup
+		for _, addr := range []string{"127.0.0.1:443", "127.0.0.2:443"} {
+			asking.Go(func() {
+				for began := time.Now(); time.Since(began) < testbed.Patience; time.Sleep(20 * time.Millisecond) {
+					response, body, err := routerGet(addr, "https://shop.example.test", pebble.roots)
+					if body != "hello" {
+						t.Errorf("%s answered %q, %v", addr, body, err)
+						return
+					}
+					if time.Until(response.TLS.PeerCertificates[0].NotAfter) > routerCertificateLife/2 {
+						return
+					}
+				}
+				t.Errorf("%s still has the first certificate", addr)
+			})
+		}
+		asking.Wait()
+		if issued := pebble.issued.Load(); issued != 2 {
+			t.Errorf("%d certificates were issued", issued)
+		}
+	})
+}
+
+func routerTestACME(t *testing.T, thirdPorts ...string) {
+	pebble := routerStartPebble(t, net.IPv4(127, 0, 0, 3), routerCertificateLife)
+	natsURL, start := pebble.startStore(t)
 	start("--http", "127.0.0.1:80", "--https", "127.0.0.1:443")
 	start("--http", "127.0.0.2:80", "--https", "127.0.0.2:443")
 	start(thirdPorts...)
-	routerRegisterApp(t, server.URL(natsd.Bus), 3, "shop.example.test", "*.any.example.test")
+	routerRegisterApp(t, natsURL, 3, "shop.example.test", "*.any.example.test")
 
 	var serials [2]string
 	var asking sync.WaitGroup
