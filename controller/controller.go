@@ -15,11 +15,15 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"dea/controller/store"
 	"dea/internal/bus"
+	"dea/internal/cluster"
 	"dea/internal/listen"
 	"dea/internal/protocol"
 )
@@ -50,6 +54,8 @@ type Config struct {
 	Registries []string
 	// StoreDir is the store's folder, if it is on this machine. Uploads are refused before they fill its disk.
 	StoreDir string
+	// Cluster is this machine's place in one that dea up made, or nil.
+	Cluster *cluster.Machine
 }
 
 // Controller is one candidate for leadership, with its API.
@@ -62,9 +68,11 @@ type Controller struct {
 	host      string
 	port      uint16
 	files     *fileClient
+	forwarder *forwarder
+	downloads *semaphore.Weighted
 
 	leading atomic.Pointer[leader]
-	standby atomic.Pointer[string] // while nil is leading: why, for a user
+	standby atomic.Pointer[string] // while none leads: why, for a user
 }
 
 // New opens the API's port. The store's connection should be to a NATS account that no agent can reach.
@@ -93,6 +101,7 @@ func New(cfg Config, busConn, storeConn *bus.Bus, log *slog.Logger) (*Controller
 	c := &Controller{
 		cfg: cfg, bus: busConn, storeConn: storeConn, log: log, listener: listener,
 		host: cmp.Or(cfg.Advertise, host.String()), port: addr.Port(), files: newFileClient(cfg.RouterAddr),
+		forwarder: newForwarder(cfg.Cluster), downloads: semaphore.NewWeighted(downloadBytes),
 	}
 	c.standby.Store(new("the controller is starting; try again in a moment"))
 	return c, nil
@@ -121,6 +130,8 @@ func (c *Controller) Run(parent context.Context, ready func()) error {
 		stop(errStopping)
 	}()
 	err := c.takeTurns(ctx, ready)
+	c.standby.Store(&errStopping.message)
+	c.forwarder.stop()
 
 	graceful, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownLimit)
 	defer cancel()
@@ -128,13 +139,15 @@ func (c *Controller) Run(parent context.Context, ready func()) error {
 		server.Close()
 	}
 	c.files.http.CloseIdleConnections()
+	c.forwarder.transport.CloseIdleConnections()
 	if serveErr := <-served; !errors.Is(serveErr, http.ErrServerClosed) {
 		return fmt.Errorf("serve the API: %w", serveErr)
 	}
 	return err
 }
 
-// takeTurns leads whenever it can. Trouble before it was ever ready is returned; later trouble is waited out.
+// takeTurns leads whenever it can. Trouble before it was ever ready is returned, unless it is one of a cluster, whose
+// other machines may be yet to start; later trouble is waited out.
 func (c *Controller) takeTurns(ctx context.Context, ready func()) error {
 	var opened *store.Store
 	for wasReady := false; ; {
@@ -150,18 +163,22 @@ func (c *Controller) takeTurns(ctx context.Context, ready func()) error {
 		switch {
 		case ctx.Err() != nil && l == nil:
 			return nil
-		case err != nil && (!wasReady || errors.Is(err, errFormat)):
+		case err != nil && (!wasReady && c.cfg.Cluster == nil || errors.Is(err, errFormat)):
 			return err
 		case err != nil:
 			c.log.Error("cannot lead", "error", err)
 			c.standby.Store(new("the controller cannot reach its store; see its log"))
+			c.forwarder.follow("")
 			pause = retryInterval
 		case !wasReady:
 			wasReady = true
 			ready()
 		}
 		if l != nil {
+			var announcing sync.WaitGroup
+			announcing.Go(l.announceRoster)
 			l.run()
+			announcing.Wait()
 			c.standby.Store(new("the controller has lost its store; try again in a moment"))
 			c.leading.Store(nil)
 		}
@@ -177,13 +194,19 @@ func (c *Controller) campaign(ctx context.Context, opened *store.Store) (*leader
 	if _, err := readInstall(ctx, opened); err != nil {
 		return nil, err
 	}
-	term, sitting, err := opened.Campaign(ctx, c.URL())
+	term, sitting, err := opened.Campaign(ctx, c.peerURL())
 	if err != nil {
 		return nil, err
 	}
 	if term == nil {
-		c.standby.Store(new("this controller stands by; the leader is at " + sitting.URL))
+		c.standby.Store(new("the leader, at " + sitting.URL + ", does not answer, and no other has been chosen; a cluster needs two of its three controllers"))
+		c.forwarder.follow(sitting.URL)
 		return nil, nil
+	}
+	c.forwarder.follow("")
+	if err := c.resumeRoster(term); err != nil {
+		term.Resign()
+		return nil, err
 	}
 	l, err := newLeader(c, term)
 	if err != nil {

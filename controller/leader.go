@@ -221,6 +221,9 @@ func (l *leader) dispatch() {
 			l.log.Error("list of nodes not stored", "error", err)
 		}
 	}
+	if len(orders.Updates)+len(orders.Stops)+len(orders.Starts) > 0 {
+		_ = l.term.Assure() // any doubt that we lead ends l.ctx
+	}
 	if l.ctx.Err() != nil {
 		return
 	}

@@ -54,7 +54,7 @@ func (l *leader) greetRouters() {
 
 // keepRoutersTold repeats what routers would otherwise prune.
 func (l *leader) keepRoutersTold() {
-	if l.cfg.RouteAPI {
+	if l.cfg.RouteAPI && l.cfg.Cluster == nil { // in a cluster, the next leader's address is the same
 		defer l.bus.Send(protocol.SubjectUnregister, l.apiRoute().registration())
 	}
 	l.tellRoutersAll()

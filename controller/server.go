@@ -46,6 +46,10 @@ func apiEndpoints() []endpoint {
 		{"PUT /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Let an app call another"},
 		{"DELETE /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Stop an app from calling another"},
 
+		{"POST /v1/join-tokens", operatorOnly, accept((*leader).createJoinToken), "Make a token with which one machine can join the cluster"},
+		{"GET /v1/members", operatorOnly, answer((*leader).serveMembers), "List the machines that have joined"},
+		{"DELETE /v1/members/{node}", operatorOnly, answer((*leader).revokeMember), "Put a machine out of the cluster"},
+
 		{"GET /v1/nodes", operatorOnly, answer((*leader).serveNodes), "List the nodes"},
 		{"GET /v1/nodes/{node}", operatorOnly, answer((*leader).serveNode), "Describe a node, by its name, its id or the start of its id"},
 		{"PATCH /v1/nodes/{node}", operatorOnly, accept((*leader).changeNode), "Drain, deny, resize or limit a node"},
@@ -74,6 +78,7 @@ func (c *Controller) handler() http.Handler {
 	for _, e := range apiEndpoints() {
 		handle(e.pattern, guarded(e.scope, e.action.serve))
 	}
+	handle("POST "+api.JoinPath, accept((*leader).admitMachine).serve)
 	handle("/", guarded(anyToken, unknownEndpoint))
 	for pattern, serve := range map[string]serveFunc{
 		"GET /blobs/stored/{id}/{size}":     (*leader).serveBlob,
@@ -87,12 +92,13 @@ func (c *Controller) handler() http.Handler {
 }
 
 func (c *Controller) serve(w http.ResponseWriter, r *http.Request, serve serveFunc) {
+	l := c.leaderFor(w, r)
+	if l == nil {
+		return
+	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	l := c.leading.Load()
-	if l == nil {
-		writeError(w, &api.Error{Status: http.StatusServiceUnavailable, Message: *c.standby.Load()})
-	} else if err := serve(l, w, r); err != nil {
+	if err := serve(l, w, r); err != nil {
 		writeError(w, l.explain(err))
 	}
 }

@@ -26,6 +26,8 @@ const (
 	urlLife = buildLimit
 	// uploadPart is the name that the protocol gives a droplet's part, and a cache's.
 	uploadPart = "upload[droplet]"
+	// downloadBytes is the memory that all downloads together may hold.
+	downloadBytes = 8 * store.ReaderBytes
 )
 
 func blobPath(blob store.Blob) string    { return fmt.Sprintf("/blobs/stored/%s/%d", blob.ID, blob.Size) }
@@ -76,8 +78,8 @@ func (l *leader) serveBlob(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Length", r.PathValue("size"))
-	return l.download(w, func(to io.Writer) error {
+	return l.download(w, r, size, func(to io.Writer) error {
+		w.Header().Set("Content-Length", r.PathValue("size"))
 		return l.term.CopyBlob(to, store.Blob{ID: r.PathValue("id"), Size: size})
 	})
 }
@@ -96,11 +98,17 @@ func (l *leader) servePackage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return l.download(w, func(to io.Writer) error { return b.push.WritePackage(to, source.App, b.created) })
+	return l.download(w, r, store.ReaderBytes, func(to io.Writer) error { return b.push.WritePackage(to, source.App, b.created) })
 }
 
-// download cuts the connection if it fails half way, so that a part never looks whole.
-func (l *leader) download(w http.ResponseWriter, write func(io.Writer) error) error {
+// download waits its turn for memory to hold so many bytes, or as many of them as a reader does. It cuts the connection
+// if it fails half way, so that a part never looks whole.
+func (l *leader) download(w http.ResponseWriter, r *http.Request, size int64, write func(io.Writer) error) error {
+	held := min(max(size, store.ChunkSize), store.ReaderBytes)
+	if l.downloads.Acquire(r.Context(), held) != nil {
+		panic(http.ErrAbortHandler)
+	}
+	defer l.downloads.Release(held)
 	w.Header().Set("Content-Type", "application/octet-stream")
 	to := &patientWriter{w: w}
 	err := write(to)

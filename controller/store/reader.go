@@ -14,6 +14,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+// ReaderBytes is the most that a Reader holds.
+const ReaderBytes = 2 * partSize
+
 // Reader reads blobs. It holds one part and fetches the next, so it is quick when read in order. It is for one
 // goroutine, and must be closed.
 type Reader struct {

@@ -15,6 +15,8 @@ type Config struct {
 	CA       string `json:"ca,omitempty"`       // PEM certificates to trust besides the system's
 	NATS     string `json:"nats,omitempty"`     // a URL with credentials
 	Registry string `json:"registry,omitempty"` // a URL with credentials
+	// Controllers are the host:port of a cluster's, which are tried over TLS when API does not answer.
+	Controllers []string `json:"controllers,omitempty"`
 }
 
 // Process types with a meaning of their own.

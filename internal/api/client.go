@@ -42,7 +42,7 @@ func NewClient(cfg Config) (*Client, error) {
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
 	return &Client{
-		HTTP:  &http.Client{Transport: transport, CheckRedirect: followNone},
+		HTTP:  &http.Client{Transport: withSpares(transport, base, cfg.Controllers), CheckRedirect: followNone},
 		base:  strings.TrimSuffix(cfg.API, "/"),
 		token: cfg.Token,
 	}, nil

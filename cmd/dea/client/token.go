@@ -19,7 +19,7 @@ func tokenCommand() *cobra.Command {
 		Example: "  dea token create shop-ci --app shop\n  dea token list\n  dea token revoke shop-ci",
 		GroupID: cli.GroupOperator,
 	}
-	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), tokenRevokeCommand())
+	cmd.AddCommand(withJoin(tokenCreateCommand()), tokenListCommand(), tokenRevokeCommand())
 	return cmd
 }
 

@@ -21,8 +21,8 @@ import (
 // sends a routerAnswer. It serves on when dea up goes, and asks the next one. The two may be of different versions.
 type routerOrder struct {
 	Config router.Config `json:"config"` // without its connections and its log
-	Bus    natsAccess    `json:"bus"`
-	Store  *natsAccess   `json:"store,omitempty"`
+	Bus    bus.Access    `json:"bus"`
+	Store  *bus.Access   `json:"store,omitempty"`
 }
 
 type routerAnswer struct {
@@ -43,7 +43,7 @@ type frontRouter interface {
 }
 
 // openRouter returns once the router has its ports. Only a separate one needs the ways to reach NATS.
-func openRouter(ctx context.Context, separate bool, in *install.Install, cfg router.Config, busAccess natsAccess, storeAccess *natsAccess) (frontRouter, error) {
+func openRouter(ctx context.Context, separate bool, in *install.Install, cfg router.Config, busAccess bus.Access, storeAccess *bus.Access) (frontRouter, error) {
 	if !separate {
 		router.PaceCollector()
 		return router.New(cfg)
@@ -151,12 +151,4 @@ func (r *separateRouter) Run(ctx context.Context, ready func()) error {
 func (r *separateRouter) close() {
 	r.listener.Close()
 	r.serving.Close()
-}
-
-type natsAccess struct {
-	URL string `json:"url"` // with credentials
-}
-
-func (a natsAccess) Connect(name string, log *slog.Logger) (*bus.Bus, error) {
-	return bus.Connect([]string{a.URL}, name, log)
 }
