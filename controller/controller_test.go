@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -66,11 +67,31 @@ func TestAStandbyTakesOver(t *testing.T) {
 	id := p.push("shop", procfile("web: serve")).app.Instances[0].ID
 	leader, stopLeader := p.controller.URL(), p.stop
 	p.startController()
-	refused(t, errOf(p.Apps(ctx)), http.StatusServiceUnavailable, leader)
+	equal(t, must(p.App(ctx, "shop"))(t).Instances[0].ID, id)
+	must(download(ctx, strings.Replace(p.agent.started()[0].DropletURL, leader, p.controller.URL(), 1)))(t)
+	equal(t, p.push("cart", procfile("web: cart")).app.Release, 1)
+	testbed.Must(t, p.Delete(ctx, "cart"))
+	eventuallyEqual(t, p.agent.holds, []string{"serve RUNNING"})
+	equal(t, p.controller.leading.Load() == nil, true)
 	stopLeader()
 	p.agent.crash(id, "while nobody led")
 	eventuallyEqual(t, p.agent.holds, []string{"serve CRASHED", "serve RUNNING"})
 	equal(t, must(p.App(ctx, "shop"))(t).Instances[0].ExitDescription, "while nobody led")
+}
+
+func TestDownloadsWaitForMemory(t *testing.T) {
+	p := newPlatform(t)
+	p.push("shop", procfile("web: serve"))
+	url := p.agent.started()[0].DropletURL
+	testbed.Must(t, p.controller.downloads.Acquire(t.Context(), downloadBytes))
+	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if _, err := download(brief, url); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("with no memory to spare, a download got %v", err)
+	}
+	p.controller.downloads.Release(downloadBytes)
+	must(download(t.Context(), url))(t)
+	eventuallyEqual(t, func() bool { return p.controller.downloads.TryAcquire(downloadBytes) }, true)
 }
 
 func TestAStoreOfAnotherFormatIsLeftAlone(t *testing.T) {
