@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"dea/controller/dashboard"
 	"dea/controller/scheduler"
 	"dea/controller/store"
 	"dea/internal/api"
@@ -34,6 +35,7 @@ type leader struct {
 	scheduler *scheduler.Scheduler
 	addresses *addressBook
 	tokens    tokenBook
+	usage     dashboard.History
 
 	// The nodes' subjects share a channel, which keeps each node's messages in order.
 	inbox         chan *nats.Msg
@@ -166,6 +168,7 @@ func (l *leader) run() {
 	background.Go(l.followEndpoints)
 	background.Go(l.keepPeersOpen)
 	background.Go(l.saveEvents)
+	background.Go(l.sampleUsage)
 	background.Go(l.collectLogs)
 	background.Go(l.sweep)
 	l.schedule()

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 
+	"dea/controller/dashboard"
 	"dea/controller/source"
 	"dea/controller/store"
 	"dea/internal/api"
@@ -61,6 +62,11 @@ func apiEndpoints() []endpoint {
 		{"POST /v1/routes", anyToken, accept((*leader).addRoute), "Give a route to an app or an address"},
 		{"DELETE /v1/routes", anyToken, answer((*leader).removeRoute).query("route", "host[/path]"), "Remove a route"},
 
+		{"GET /v1/apps/{app}/usage", ownApp, aboutApp((*leader).serveUsage), "Give the last hour's CPU and memory, by process type"},
+		{"GET /v1/apps/{app}/instances/{instance}/preview", ownApp, aboutApp((*leader).servePreview).query("path", "from /home/vcap"), "Give the beginning of an instance's file or folder"},
+		{"GET /v1/registry", operatorOnly, answer((*leader).serveRegistry).query("app", "lists this application's instances instead"), "List the service registry's applications"},
+		{"GET /v1/openapi.json", anyToken, raw(jsonType, (*leader).serveDocument), "Describe this API"},
+
 		{"GET /v1/tokens", operatorOnly, answer((*leader).serveTokens), "List the tokens"},
 		{"POST /v1/tokens", operatorOnly, accept((*leader).createToken), "Make a token"},
 		{"DELETE /v1/tokens/{name}", operatorOnly, answer((*leader).revokeToken), "Revoke a token"},
@@ -79,6 +85,7 @@ func (c *Controller) handler() http.Handler {
 		handle(e.pattern, guarded(e.scope, e.action.serve))
 	}
 	handle("POST "+api.JoinPath, accept((*leader).admitMachine).serve)
+	dashboard.Register(mux)
 	handle("/", guarded(anyToken, unknownEndpoint))
 	for pattern, serve := range map[string]serveFunc{
 		"GET /blobs/stored/{id}/{size}":     (*leader).serveBlob,

@@ -91,8 +91,6 @@ func (l *leader) serveApp(a *app, r *http.Request) (api.App, error) {
 	if r.URL.Query().Get("usage") != "true" {
 		return view, nil
 	}
-	query := protocol.FindDroplet{Filter: protocol.Filter{App: a.id}, IncludeStats: true}
-	byID := map[string]*api.Instance{}
 	quoted := map[string]bool{}
 	for i, in := range view.Instances {
 		if in.Flapping && !quoted[in.Process] {
@@ -100,15 +98,8 @@ func (l *leader) serveApp(a *app, r *http.Request) (api.App, error) {
 			quoted[in.Process], view.Instances[i].LastLines = true, l.lastLines(ctx, a, in.ID)
 			cancel()
 		}
-		if in.State == string(protocol.Running) && in.Reason == "" {
-			query.Instances, byID[in.ID] = append(query.Instances, in.ID), &view.Instances[i]
-		}
 	}
-	for _, found := range l.find(r.Context(), query, len(byID)) {
-		if in := byID[found.ID]; in != nil && found.Stats != nil {
-			in.Usage = &found.Stats.Usage
-		}
-	}
+	l.addUsage(r.Context(), &view)
 	return view, nil
 }
 
