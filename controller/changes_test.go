@@ -112,6 +112,8 @@ func TestACrashIsRestartedShownAndThenBackedOff(t *testing.T) {
 			equal(t, in.State+" "+in.ExitDescription, "CRASHED out of memory")
 			contains(t, in.Reason, "flapping", "30s")
 			must(p.FileURL(ctx, "shop", in.ID, "logs/stdout.log"))(t)
+			equal(t, in.Flapping, true)
+			eventuallyEqual(t, func() string { return must(p.AppWithUsage(ctx, "shop"))(t).Instances[0].LastLines }, "out of serve\nerr of serve\n")
 			crashes++
 		}
 	}

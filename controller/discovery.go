@@ -96,13 +96,18 @@ func (l *leader) keepPeersOpen() {
 	defer rounds.Stop()
 	for round := true; ; {
 		moved := l.addresses.takeMoved()
-		for _, a := range l.appsWhere(func(a *app) bool {
+		began := time.Now()
+		touched := l.appsWhere(func(a *app) bool {
 			return round || slices.ContainsFunc(a.record.Calls, func(id protocol.AppID) bool { return moved[id] })
-		}) {
+		})
+		// Resting in proportion keeps the looks through many apps to a small part of the time.
+		rest := min(50*time.Since(began), time.Second)
+		for _, a := range touched {
 			if len(l.stateOf(a).record.Calls) > 0 || slices.ContainsFunc(l.addresses.of(a.id), func(e protocol.Endpoint) bool { return e.Calls }) {
 				l.sendPeers(a)
 			}
 		}
+		sleep(l.ctx, rest)
 		select {
 		case <-l.ctx.Done():
 			return

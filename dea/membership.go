@@ -109,15 +109,10 @@ func (m *member) count(state protocol.State, by int64) {
 	}
 }
 
-// sendOriginal sends an advert or a heartbeat of the original protocol, marked if our controller need not read it.
+// sendOriginal sends an advert or a heartbeat of the original protocol.
 func (m *member) sendOriginal(subject string, message any) {
-	b := m.agent.config.Bus
-	if !m.Registered() {
-		b.Send(subject, message)
-		return
-	}
 	body, _ := json.Marshal(message) // plain data
-	if err := b.PublishMsg(&nats.Msg{Subject: subject, Data: body, Header: nats.Header{protocol.HeaderRegistered: {"true"}}}); err != nil {
+	if err := m.agent.config.Bus.PublishMsg(&nats.Msg{Subject: subject, Data: body, Header: m.Header()}); err != nil {
 		m.agent.config.Log.Error("message not sent", "subject", subject, "error", err)
 	}
 }

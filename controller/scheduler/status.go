@@ -63,8 +63,8 @@ func (s *Scheduler) Report(id protocol.AppID) Report {
 	if a.changed == nil {
 		a.changed = make(chan struct{})
 	}
-	report := Report{Status: a.status, Changed: a.changed}
-	held := map[slot]bool{}
+	report := Report{Status: a.status, Changed: a.changed, Instances: make([]Instance, 0, len(a.instances))}
+	held := make(map[slot]bool, len(a.instances))
 	kept := map[string]Instance{}
 	for in := range a.instances {
 		at, view := slot{in.version, in.index}, in.view()

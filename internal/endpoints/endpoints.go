@@ -32,6 +32,7 @@ type node struct {
 type follower struct {
 	handle Handler
 	nodes  map[string]*node
+	owners map[string]*node // by instance
 }
 
 // Follow calls handle, from its own goroutine alone, until the context ends. It calls settled once the agents that
@@ -48,7 +49,7 @@ func Follow(ctx context.Context, b *bus.Bus, handle Handler, settled func()) err
 	if err := b.Ask(protocol.SubjectEndpointsLocate, replies, protocol.Empty{}); err != nil {
 		return fmt.Errorf("ask the agents for their instances: %w", err)
 	}
-	f := follower{handle: handle, nodes: map[string]*node{}}
+	f := follower{handle: handle, nodes: map[string]*node{}, owners: map[string]*node{}}
 	apply := bus.Handler(b, f.apply)
 	began, reconnects := time.Now(), b.Stats().Reconnects
 	rollCall, ticks := time.After(firstAnswerWait), time.NewTicker(tick)
@@ -96,8 +97,9 @@ func (f *follower) apply(news protocol.Endpoints, _ string) {
 			f.takeOver(n, endpoint.ID)
 		}
 		if before := n.endpoints[endpoint.ID]; before == nil || *before != endpoint {
-			n.endpoints[endpoint.ID] = &endpoint
-			f.handle(before, &endpoint)
+			after := new(endpoint) // only what has changed goes on the heap
+			n.endpoints[endpoint.ID] = after
+			f.handle(before, after)
 		}
 	}
 	for _, id := range news.Gone {
@@ -114,18 +116,17 @@ func (f *follower) apply(news protocol.Endpoints, _ string) {
 
 // takeOver is for an agent that restarted under a new id. The instances that it adopted must not expire with the old one.
 func (f *follower) takeOver(n *node, id string) {
-	for _, other := range f.nodes {
-		if endpoint := other.endpoints[id]; endpoint != nil {
-			delete(other.endpoints, id)
-			n.endpoints[id] = endpoint
-			return
-		}
+	if other := f.owners[id]; other != nil {
+		n.endpoints[id] = other.endpoints[id]
+		delete(other.endpoints, id)
 	}
+	f.owners[id] = n
 }
 
 func (f *follower) remove(n *node, id string) {
 	if before := n.endpoints[id]; before != nil {
 		delete(n.endpoints, id)
+		delete(f.owners, id)
 		f.handle(before, nil)
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 func TestAnAdoptedInstanceOutlastsItsAgentsOldID(t *testing.T) {
 	added, removed := 0, 0
-	f := follower{nodes: map[string]*node{}, handle: func(_, after *protocol.Endpoint) {
+	f := follower{nodes: map[string]*node{}, owners: map[string]*node{}, handle: func(_, after *protocol.Endpoint) {
 		if after == nil {
 			removed++
 		} else {

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"dea/internal/protocol"
 )
 
@@ -24,6 +26,8 @@ const (
 	probeInterval = 5 * time.Second
 	// wholeInterval is how soon a mistake on either side is put right.
 	wholeInterval = time.Minute
+	// startingDelay lets a quick start be told once, when it is over, and keeps the telling out of its way.
+	startingDelay = 25 * time.Millisecond
 	maxExits      = 256
 )
 
@@ -47,13 +51,14 @@ type Session struct {
 	instances map[string]protocol.InstanceStatus
 	changed   map[string]uint64 // the first heartbeat to have each instance's last change; kept only within a session
 	exits     []protocol.NodeExit
-	stale     bool // the status has changed since it was last sent
+	newsDue   time.Time // when what has changed must be sent; zero if nothing has
 
 	number       uint64 // of the last heartbeat
 	base         uint64 // of the last one that was answered, or of the registration; 0 with no session
 	registration uint64
 	answered     uint64
 	mustRegister bool
+	invited      bool                // a controller has asked for the registration
 	answer       protocol.NodeAnswer // the last
 
 	sentAt, wholeAt, heardAt time.Time
@@ -72,7 +77,11 @@ func (s *Session) Note(status protocol.InstanceStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.instances[status.ID] = status
-	s.noteChange(status.ID)
+	if status.State == protocol.Starting {
+		s.noteChange(status.ID, startingDelay)
+	} else {
+		s.noteChange(status.ID, 0)
+	}
 }
 
 // NoteCrash is Note for a crash that has just happened. It is told until it is acknowledged, even after Drop.
@@ -81,7 +90,7 @@ func (s *Session) NoteCrash(status protocol.InstanceStatus) {
 	defer s.mu.Unlock()
 	s.instances[status.ID] = status
 	s.exits = append(s.exits[max(0, len(s.exits)-maxExits+1):], protocol.NodeExit{InstanceStatus: status, First: s.number + 1})
-	s.noteChange(status.ID)
+	s.noteChange(status.ID, 0)
 }
 
 // Drop takes an instance off the list.
@@ -89,13 +98,13 @@ func (s *Session) Drop(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.instances, id)
-	s.noteChange(id)
+	s.noteChange(id, 0)
 }
 
-func (s *Session) noteChange(id string) {
+func (s *Session) noteChange(id string, delay time.Duration) {
 	if s.base != 0 {
 		s.changed[id] = s.number + 1
-		s.touch()
+		s.touch(delay)
 	}
 }
 
@@ -103,12 +112,14 @@ func (s *Session) noteChange(id string) {
 func (s *Session) Touch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.touch()
+	s.touch(0)
 }
 
-func (s *Session) touch() {
-	s.stale = true
-	s.nudge()
+func (s *Session) touch(delay time.Duration) {
+	if due := time.Now().Add(delay); s.newsDue.IsZero() || due.Before(s.newsDue) {
+		s.newsDue = due
+		s.nudge()
+	}
 }
 
 func (s *Session) nudge() {
@@ -118,13 +129,17 @@ func (s *Session) nudge() {
 	}
 }
 
-// Registered says whether a controller answers.
-func (s *Session) Registered() bool {
+// Header is for the original protocol's adverts and heartbeats. It marks them while a controller has no need of them.
+func (s *Session) Header() nats.Header {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.registered()
+	if !s.registered() {
+		return nil
+	}
+	return nats.Header{protocol.HeaderRegistered: {"true"}}
 }
 
+// registered says whether a controller answers.
 func (s *Session) registered() bool { return s.base != 0 && s.answered >= s.registration }
 
 // Lag is how long the original protocol's whole lists may wait after a change. While a controller has each change at
@@ -147,7 +162,7 @@ func (s *Session) Answer(answer protocol.NodeAnswer) {
 	}
 	defer s.nudge()
 	if answer.Resync {
-		s.mustRegister = true
+		s.mustRegister, s.invited = true, true
 		return
 	}
 	if s.base == 0 {
@@ -155,7 +170,7 @@ func (s *Session) Answer(answer protocol.NodeAnswer) {
 	}
 	if answer.NodeLimits != s.answer.NodeLimits {
 		s.config.Apply(answer.NodeLimits)
-		s.stale = true
+		s.touch(0)
 	}
 	if answer.Refused != "" && answer.Refused != s.answer.Refused {
 		s.config.Log.Error("the controller refuses this node, and gives it no work", "reason", answer.Refused)
@@ -193,16 +208,16 @@ func (s *Session) due() time.Time {
 		return s.sentAt.Add(probeInterval)
 	case s.answered < s.number:
 		return s.sentAt.Add(answerPatience)
-	case s.stale:
-		return time.Time{}
+	case !s.newsDue.IsZero():
+		return s.newsDue
 	}
 	return s.sentAt.Add(s.answer.Pause())
 }
 
-// Greet is for when a controller may have appeared. It sends at once, and registers unless one already answers.
+// Greet is for when a controller may have appeared. It sends at once, and registers unless one has answered.
 func (s *Session) Greet() {
 	s.mu.Lock()
-	s.mustRegister = s.mustRegister || !s.registered()
+	s.mustRegister = s.mustRegister || !s.registered() && !s.invited
 	s.mu.Unlock()
 	s.Beat()
 	s.nudge()
@@ -226,13 +241,13 @@ func (s *Session) next() (beat protocol.NodeHeartbeat, registers bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.number++
-	s.sentAt, s.stale = time.Now(), false
+	s.sentAt, s.newsDue = time.Now(), time.Time{}
 	switch registers, s.mustRegister = s.mustRegister, false; {
 	case registers:
 		s.base, s.registration, s.heardAt = s.number, s.number, s.sentAt
 		clear(s.changed)
 	case time.Since(s.heardAt) > lapseAfter:
-		s.base = 0
+		s.base, s.invited = 0, false
 		clear(s.changed)
 		return protocol.NodeHeartbeat{Number: s.number}, false
 	}

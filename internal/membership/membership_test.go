@@ -113,13 +113,29 @@ func TestChangesAndExitsAreRepeatedUntilTheyAreAnswered(t *testing.T) {
 	})
 }
 
+func TestAQuickStartIsToldOnceAndASlowOneSoon(t *testing.T) {
+	onWire(t, func(w *wire) {
+		w.Answer(protocol.NodeAnswer{Number: 1, Interval: 2})
+		quick, slow := named("quick"), named("slow")
+		quick.State, slow.State = protocol.Starting, protocol.Starting
+		w.Note(quick)
+		w.expect(startingDelay / 2)
+		quick.State = protocol.Running
+		w.Note(quick)
+		w.expect(0, "node.n.heartbeat 2/1 +quick")
+		w.Answer(protocol.NodeAnswer{Number: 2, Interval: 2})
+		w.Note(slow)
+		w.expect(startingDelay, "node.n.heartbeat 3/2 +slow")
+	})
+}
+
 func TestWithNoControllerOnlyASmallProbeIsSent(t *testing.T) {
 	onWire(t, func(w *wire) {
 		w.take(lapseAfter + answerPatience)
 		w.Note(named("a"))
 		w.expect(0)
 		w.expect(probeInterval, "node.n.heartbeat 18/0")
-		if w.Registered() || w.Lag() != 0 {
+		if w.Header() != nil || w.Lag() != 0 {
 			t.Fatal("the original protocol's messages are held back")
 		}
 		w.Answer(protocol.NodeAnswer{Number: 18, Resync: true})

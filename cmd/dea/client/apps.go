@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dea/internal/api"
+	"dea/internal/plain"
 )
 
 func appsCommand() *cobra.Command {
@@ -55,6 +56,9 @@ func showApp(p *page, app api.App) {
 	p.row("Release:", app.Release)
 	p.row("URLs:", strings.Join(app.URLs, " "))
 	p.row("Stack:", app.Stack)
+	if len(app.NodeLabels) > 0 {
+		p.row("Node labels:", app.NodeLabels)
+	}
 	p.row("Buildpacks:", strings.Join(app.Buildpacks, " "))
 	p.row()
 	showProcesses(p, app)
@@ -71,6 +75,15 @@ func showApp(p *page, app api.App) {
 		}
 		p.row(fmt.Sprintf("%s.%d", in.Process, in.Index), short(in.ID), in.State, localTime(in.Since), in.Release,
 			short(in.Node), cpu, memory, disk, details(in))
+	}
+	for _, in := range app.Instances {
+		if in.LastLines != "" {
+			p.row()
+			p.row(fmt.Sprintf("The last log lines of %s.%d:", in.Process, in.Index))
+			for line := range strings.Lines(plain.Text(in.LastLines)) {
+				p.row("  " + strings.TrimRight(line, "\n"))
+			}
+		}
 	}
 }
 
@@ -131,30 +144,6 @@ func eventsCommand() *cobra.Command {
 		p.row("TIME", "EVENT", "BY", "DETAILS")
 		for _, event := range events {
 			p.row(localTime(event.Time), event.Type, event.Actor, event.Message)
-		}
-	})
-}
-
-func nodesCommand() *cobra.Command {
-	return reporting(&cobra.Command{
-		Use:     "nodes",
-		Short:   "List the machines that run apps, and the room that they have",
-		Example: "  dea nodes\n  dea nodes --json",
-		Args:    takes(),
-	}, func(ctx context.Context, s *session, _ []string) ([]api.Node, error) {
-		return s.Nodes(ctx)
-	}, func(p *page, nodes []api.Node) {
-		p.row("NODE", "ADDRESS", "ZONE", "INSTANCES", "FREE MEMORY", "FREE DISK", "BUILDS", "STACKS")
-		for _, node := range nodes {
-			disk, builds := "", "no"
-			if node.FreeDiskMB != nil {
-				disk = megabytesSize(*node.FreeDiskMB)
-			}
-			if node.Stages {
-				builds = "yes"
-			}
-			p.row(node.ID, node.IP, node.Zone, node.Instances, megabytesSize(node.FreeMemoryMB), disk, builds,
-				strings.Join(node.Stacks, " "))
 		}
 	})
 }

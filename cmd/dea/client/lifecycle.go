@@ -55,7 +55,8 @@ func scaleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scale APP",
 		Short: "Change how many instances run, or their size",
-		Long:  "Change how many instances run, or their size. A new size makes a release. With no change, show the processes.",
+		Long: "Change how many instances run, or their size. With no change, show the processes.\n" +
+			"A new size makes a release. More memory alone is given to the running instances, with no restart.",
 		Example: `  dea scale shop -i 3
   dea scale shop --process worker -i 2 -m 512M`,
 		Args: takes("APP"),
