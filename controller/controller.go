@@ -70,6 +70,7 @@ type Controller struct {
 	files     *fileClient
 	forwarder *forwarder
 	downloads *semaphore.Weighted
+	metrics   controllerMetrics
 
 	leading atomic.Pointer[leader]
 	standby atomic.Pointer[string] // while none leads: why, for a user
@@ -103,6 +104,7 @@ func New(cfg Config, busConn, storeConn *bus.Bus, log *slog.Logger) (*Controller
 		host: cmp.Or(cfg.Advertise, host.String()), port: addr.Port(), files: newFileClient(cfg.RouterAddr),
 		forwarder: newForwarder(cfg.Cluster), downloads: semaphore.NewWeighted(downloadBytes),
 	}
+	c.metrics = newMetrics(c)
 	c.standby.Store(new("the controller is starting; try again in a moment"))
 	return c, nil
 }

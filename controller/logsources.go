@@ -184,7 +184,7 @@ func (v appLogs) keepsCrash(id string) bool {
 	report := v.scheduler.Report(v.app.id)
 	for _, in := range slices.Concat(report.Instances, report.Crashes) {
 		if in.ID == id {
-			return slices.ContainsFunc(v.scheduler.Nodes(), func(node api.Node) bool { return node.ID == in.Node })
+			return slices.ContainsFunc(v.scheduler.Nodes(), func(node api.Node) bool { return node.ID == in.Node && node.State != api.NodeSilent })
 		}
 	}
 	return false

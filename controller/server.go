@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"dea/controller/dashboard"
 	"dea/controller/source"
@@ -36,6 +37,7 @@ func apiEndpoints() []endpoint {
 		{"GET /v1/apps/{app}/env", ownApp, aboutApp((*leader).serveEnv), "List an app's variables"},
 		{"GET /v1/apps/{app}/releases", ownApp, aboutApp((*leader).serveReleases), "List the releases that are kept"},
 		{"GET /v1/apps/{app}/events", ownApp, aboutApp((*leader).serveEvents), "List an app's recent events"},
+		{"GET /v1/apps/{app}/logs", ownApp, logsAction(), "Give the lines of all of an app's instances and builds, merged"},
 		{"DELETE /v1/apps/{app}/cache", ownApp, aboutApp((*leader).clearCache), "Empty an app's build cache"},
 		{"GET /v1/apps/{app}/instances/{instance}/url", ownApp, aboutApp((*leader).serveFileURL).query("path", "from /home/vcap"), "Sign the URL of an instance's file or folder"},
 
@@ -66,6 +68,10 @@ func apiEndpoints() []endpoint {
 		{"GET /v1/apps/{app}/instances/{instance}/preview", ownApp, aboutApp((*leader).servePreview).query("path", "from /home/vcap"), "Give the beginning of an instance's file or folder"},
 		{"GET /v1/registry", operatorOnly, answer((*leader).serveRegistry).query("app", "lists this application's instances instead"), "List the service registry's applications"},
 		{"GET /v1/openapi.json", anyToken, raw(jsonType, (*leader).serveDocument), "Describe this API"},
+
+		{metricsPattern, operatorOnly, raw("text/plain", (*leader).serveMetrics), "Give the Prometheus metrics of the controller's process"},
+		{"GET /v1/nodes/{node}/metrics", operatorOnly, raw("text/plain", (*leader).serveNodeMetrics), "Give the Prometheus metrics of a node's process, by its id"},
+		{"GET /v1/scrape-targets", operatorOnly, answer((*leader).serveScrapeTargets), "List the nodes for Prometheus's HTTP service discovery"},
 
 		{"GET /v1/tokens", operatorOnly, answer((*leader).serveTokens), "List the tokens"},
 		{"POST /v1/tokens", operatorOnly, accept((*leader).createToken), "Make a token"},
@@ -99,15 +105,21 @@ func (c *Controller) handler() http.Handler {
 }
 
 func (c *Controller) serve(w http.ResponseWriter, r *http.Request, serve serveFunc) {
+	if c.serveOwnMetrics(w, r) {
+		return
+	}
 	l := c.leaderFor(w, r)
 	if l == nil {
 		return
 	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
+	var refusal *api.Error
 	if err := serve(l, w, r); err != nil {
-		writeError(w, l.explain(err))
+		refusal = l.explain(err)
+		writeError(w, refusal)
 	}
+	c.metrics.answered(r, refusal)
 }
 
 func signed(serve serveFunc) serveFunc {
@@ -124,7 +136,9 @@ func (l *leader) operate(w http.ResponseWriter, r *http.Request, a *app, isPush 
 	defer out.close()
 	op := l.begin(callerOf(r), a, out, isPush)
 	defer op.end()
-	if err := do(op); err != nil {
+	began := time.Now()
+	err := do(op)
+	if l.metrics.operated(r, began, err); err != nil {
 		out.send(api.Progress{Error: l.explain(err)})
 	} else {
 		out.send(api.Progress{App: new(l.view(a))})

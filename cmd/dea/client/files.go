@@ -5,31 +5,41 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
 	"dea/cmd/dea/client/signed"
 	"dea/internal/api"
+	"dea/internal/cli"
 	"dea/internal/plain"
 	"dea/internal/protocol"
 )
 
 func filesCommand() *cobra.Command {
 	var which instanceChoice
-	var printURL bool
+	var printURL, follow, asJSON bool
+	var output, maxSize string
 	cmd := &cobra.Command{
 		Use:   "files APP [PATH]",
-		Short: "List a folder of an instance, or print a file",
-		Long: `List a folder of an instance, or print a file. PATH is from /home/vcap, and the app is in app.
+		Short: "List, print, download or follow an instance's files",
+		Long: `List a folder of an instance, print or follow a file, or download either. PATH is from /home/vcap, and the app is in app.
 A file that is sent to a pipe or another file keeps every byte.`,
 		Example: `  dea files shop app
   dea files shop logs/stderr.log -i 1
-  dea files shop app/heap.dump --instance 3fa9c1d2 > heap.dump
+  dea files shop app/log/production.log -f
+  dea files shop app/uploads -o .
+  dea files shop app/heap.dump --instance 3fa9c1d2 -o heap.dump
   curl "$(dea files shop logs/stdout.log --url)&tail"`,
 		Args: takes("APP", "[PATH]"),
 		RunE: connected(func(ctx context.Context, s *session, args []string) error {
+			maxBytes, err := units.RAMInBytes(maxSize)
+			if err != nil {
+				return cli.Usagef("--max-size must be a size such as 20G")
+			}
 			app, err := s.App(ctx, args[0])
 			if err != nil {
 				return err
@@ -42,8 +52,17 @@ A file that is sent to a pipe or another file keeps every byte.`,
 			if len(args) > 1 {
 				file.Path = fromHome(args[1])
 			}
-			if !printURL {
-				return s.printFile(ctx, file)
+			switch {
+			case follow:
+				ctx, stop := untilInterrupted(ctx)
+				defer stop()
+				return s.tailFile(ctx, file)
+			case output != "":
+				ctx, stop := untilInterrupted(ctx) // so that the part that has come is removed
+				defer stop()
+				return s.downloadFile(ctx, file, output, maxBytes)
+			case !printURL:
+				return s.printFile(ctx, file, asJSON)
 			}
 			url, err := file.URL(ctx)
 			if err == nil {
@@ -57,35 +76,61 @@ A file that is sent to a pipe or another file keeps every byte.`,
 	flags.StringVar(&which.process, "process", "", "the instance's process `TYPE` (default: web, or the one that runs)")
 	flags.StringVar(&which.id, "instance", "", "the `ID` of an instance, as dea app shows it; reaches one that crashed")
 	flags.BoolVar(&printURL, "url", false, "print the signed URL, which works for an hour and needs no token")
+	flags.BoolVarP(&follow, "follow", "f", false, "print a file's last 10 lines, and go on until interrupted")
+	flags.StringVarP(&output, "output", "o", "", "download the file or folder to this new `PATH`, or into it if it is a folder")
+	flags.StringVar(&maxSize, "max-size", "8G", "refuse a download of over this `SIZE`")
+	flags.BoolVar(&asJSON, "json", false, "list a folder as JSON")
+	cmd.MarkFlagsMutuallyExclusive("url", "follow", "output", "json")
 	cmd.MarkFlagsMutuallyExclusive("instance", "index")
 	cmd.MarkFlagsMutuallyExclusive("instance", "process")
 	return cmd
 }
 
 // fromHome also takes a path as the app's own messages spell it.
-func fromHome(path string) string {
-	if inside, ok := strings.CutPrefix(path+"/", "/home/vcap/"); ok {
-		path = inside
+func fromHome(name string) string {
+	if inside, ok := strings.CutPrefix(name+"/", "/home/vcap/"); ok {
+		name = inside
 	}
-	return strings.Trim(path, "/")
+	return strings.Join(slices.DeleteFunc(strings.Split(name, "/"), func(step string) bool { return step == "" || step == "." }), "/")
 }
 
-func (s *session) printFile(ctx context.Context, file *signed.File) error {
-	response, err := file.Get(ctx, nil, nil)
+func openFile(ctx context.Context, file *signed.File, parameters url.Values, header http.Header) (*http.Response, error) {
+	response, err := file.Get(ctx, parameters, header)
 	if signed.Status(err) == http.StatusNotFound {
-		return fmt.Errorf("read %s: %w; paths are from /home/vcap, so try dea files %s app", file.Path, err, file.App)
+		return nil, fmt.Errorf("read %s: %w; paths are from /home/vcap, so try dea files %s app", file.Path, err, file.App)
 	}
 	if err != nil {
-		return fmt.Errorf("read %s: %w", file.Path, err)
+		return nil, fmt.Errorf("read %s: %w", file.Path, err)
+	}
+	return response, nil
+}
+
+// fileOutput is standard output, made safe if it is a terminal.
+func (s *session) fileOutput() (_ io.Writer, flush func()) {
+	if !isTerminal(s.out) {
+		return s.out, func() {}
+	}
+	lines := &plain.Lines{Emit: func(lines []string) { fmt.Fprintln(s.out, strings.Join(lines, "\n")) }}
+	return lines, lines.Flush
+}
+
+func (s *session) printFile(ctx context.Context, file *signed.File, asJSON bool) error {
+	var parameters url.Values
+	if asJSON {
+		parameters = url.Values{"format": {"json"}}
+	}
+	response, err := openFile(ctx, file, parameters, nil)
+	if err != nil {
+		return err
 	}
 	defer response.Body.Close()
-	to := s.out
-	if isTerminal(s.out) {
-		lines := &plain.Lines{Emit: func(lines []string) { fmt.Fprintln(s.out, strings.Join(lines, "\n")) }}
-		defer lines.Flush()
-		to = lines
+	if asJSON && response.Header.Get(headerListing) == "" {
+		return fmt.Errorf("%s is a file, and --json lists a folder", file.Path)
 	}
-	if _, err := io.Copy(to, response.Body); err != nil {
+	out, flush := s.fileOutput()
+	defer flush()
+	// Without the wrapper a file would be written in pieces of 32 KB.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{out}, response.Body, make([]byte, 1<<20)); err != nil {
 		return fmt.Errorf("copy %s: %w", file.Path, err)
 	}
 	return nil
