@@ -8,8 +8,10 @@ import (
 	"path"
 	"slices"
 
+	"dea/buildpacks"
 	"dea/internal/container"
 	"dea/internal/protocol"
+	"dea/internal/stack"
 )
 
 // compile runs each buildpack's build scripts, in whichever of the two APIs it speaks.
@@ -75,6 +77,12 @@ func (t *task) build(ctx context.Context, b *buildpack, last bool) error {
 }
 
 func (t *task) check(ctx context.Context, b *buildpack) error {
+	// As go install builds it, the server needs the host's C library, or one like it.
+	if t.stack.Name != stack.Host && b.builtin.Web(t.app()) == buildpacks.StaticServer {
+		if err := t.run(ctx, container.Process{Args: []string{buildpacks.StaticServer, "probe"}, Dir: appDir, Stdout: t.log}); err != nil {
+			return fmt.Errorf("dea-static does not run on the stack %s (%w): push to the host stack, or have the operator build dea-static with CGO_ENABLED=0, as make install does", t.stack.Name, err)
+		}
+	}
 	if b.builtin.Check == nil {
 		return nil
 	}

@@ -1,5 +1,6 @@
 // Command dea-static serves the static site in its working directory on $PORT. It runs inside an app's container.
 // With the argument "check" it only reads the site's settings, so that a mistake in them fails the build.
+// With "probe" it does nothing, which shows that it runs on the stack.
 package main
 
 import (
@@ -23,6 +24,9 @@ func main() {
 }
 
 func run() error {
+	if len(os.Args) == 2 && os.Args[1] == "probe" {
+		return nil
+	}
 	handler, err := site.New(os.DirFS("."), os.Stdout)
 	if err != nil || len(os.Args) == 2 && os.Args[1] == "check" {
 		return err

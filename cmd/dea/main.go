@@ -24,5 +24,6 @@ func rootCommand() *cobra.Command {
 	addServerCommands(root)
 	root.AddCommand(client.Commands()...)
 	addVersion(root)
+	client.AddCompletions(root)
 	return root
 }

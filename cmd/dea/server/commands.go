@@ -21,6 +21,8 @@ func Commands() []*cobra.Command {
 
 		stackCommand(),
 		doctorCommand(),
+		backupCommand(),
+		restoreCommand(),
 		cleanCommand(),
 	}
 }
