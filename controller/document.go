@@ -12,7 +12,7 @@ import (
 var scopeDescriptions = map[scope]string{
 	operatorOnly: "Needs an operator's token.",
 	ownApp:       "Needs an operator's token, or one for this app.",
-	anyToken:     "Takes any token. One that is limited to some apps sees and changes only theirs.",
+	anyToken:     "Takes any token. One that is limited to some apps sees and changes only those.",
 }
 
 func describeAPI() (openapi.Document, error) {

@@ -5,7 +5,6 @@ import (
 	"encoding"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -45,7 +44,7 @@ func (c *catalog) schemaOf(t reflect.Type) *jsonschema.Schema {
 	return schema
 }
 
-// learn finds the types within t that are named structs, or that encode as text.
+// learn finds the types within t that are named structs, iterators, or encoded as text.
 func (c *catalog) learn(t reflect.Type) {
 	switch kind := t.Kind(); {
 	case c.known[t] != nil:
@@ -53,6 +52,8 @@ func (c *catalog) learn(t reflect.Type) {
 		c.known[t] = text("")
 	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array, kind == reflect.Map:
 		c.learn(t.Elem())
+	case kind == reflect.Func && t.CanSeq2(): // a long list, which is streamed: each item comes with an error
+		c.known[t] = &jsonschema.Schema{Type: "array", Items: c.schemaOf(t.In(0).In(0))}
 	case kind == reflect.Struct && t.Name() == "":
 		for field := range t.Fields() {
 			c.learn(field.Type)
@@ -67,10 +68,18 @@ func (c *catalog) learn(t reflect.Type) {
 	}
 }
 
-func encodedFields(t reflect.Type) []reflect.StructField {
-	return slices.DeleteFunc(reflect.VisibleFields(t), func(field reflect.StructField) bool {
-		return field.Anonymous || !field.IsExported() || field.Tag.Get("json") == "-"
-	})
+// encodedFields flattens embedded structs, as encoding/json does. The fields of one that may be nil are optional.
+func encodedFields(t reflect.Type) (fields []reflect.StructField) {
+	for _, field := range reflect.VisibleFields(t) {
+		if field.Anonymous || !field.IsExported() || field.Tag.Get("json") == "-" {
+			continue
+		}
+		if len(field.Index) > 1 && t.Field(field.Index[0]).Type.Kind() == reflect.Pointer {
+			field.Tag = reflect.StructTag(fmt.Sprintf("json:%q", field.Tag.Get("json")+",omitempty"))
+		}
+		fields = append(fields, field)
+	}
+	return fields
 }
 
 // allowNull mends the schema of a pointer to a named struct, which comes out as both null and the struct.
