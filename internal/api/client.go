@@ -95,21 +95,32 @@ func (c *Client) send(ctx context.Context, method, path, contentType string, bod
 	}
 	response, err := c.HTTP.Do(request)
 	if err != nil {
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return nil, fmt.Errorf("no answer from the platform at %s: %w; check that dea up is running", c.base, errors.Unwrap(err))
+		return nil, c.noAnswer(ctx, err)
 	}
 	if response.StatusCode == http.StatusOK {
 		return response, nil
 	}
+	return nil, c.refusal(response)
+}
+
+func (c *Client) noAnswer(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
+	}
+	return fmt.Errorf("no answer from the platform at %s: %w; check that dea up is running", c.base, err)
+}
+
+func (c *Client) refusal(response *http.Response) error {
 	defer response.Body.Close()
 	refusal := &Error{}
 	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) != nil || refusal.Message == "" {
 		refusal.Message = fmt.Sprintf("%s answered %s; check that this is the address of dea's API", c.base, response.Status)
 	}
 	refusal.Status = response.StatusCode
-	return nil, refusal
+	return refusal
 }
 
 func (c *Client) sendJSON(ctx context.Context, method, path string, request any) (*http.Response, error) {

@@ -22,7 +22,7 @@ func Commands() []*cobra.Command {
 	commands := []*cobra.Command{
 		pushCommand(), appsCommand(), appCommand(), logsCommand(), filesCommand(), envCommand(), scaleCommand(),
 		startCommand(), stopCommand(), restartCommand(), deleteCommand(), releasesCommand(), rollbackCommand(),
-		eventsCommand(), routesCommand(), routeCommand(), cacheCommand(),
+		eventsCommand(), routesCommand(), routeCommand(), cacheCommand(), runCommand(), execCommand(), signalCommand(),
 	}
 	for _, command := range commands {
 		command.GroupID = cli.GroupApps
