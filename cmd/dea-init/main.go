@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"syscall"
 
 	"dea/internal/initproto"
@@ -17,8 +16,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "dea-init runs inside dea's containers. Keep it beside the dea command.")
 		os.Exit(2)
 	}
-	// The app has our uid, and the Go runtime would let most signals end us.
-	signal.Notify(make(chan os.Signal, 1))
+	dropSignals()
 	if err := serve(newSupervisor()); err != nil {
 		fmt.Fprintln(os.Stderr, "dea-init:", err)
 		os.Exit(1)

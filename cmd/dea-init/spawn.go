@@ -65,6 +65,10 @@ func (s *supervisor) spawn(run *initproto.Run, stdio []int) (*process, error) {
 	if run.App {
 		s.app = p
 	}
+	select {
+	case s.spawned <- struct{}{}:
+	default:
+	}
 	return p, nil
 }
 

@@ -3,10 +3,11 @@ package main
 import (
 	"errors"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"dea/internal/initproto"
 )
@@ -21,6 +22,7 @@ type supervisor struct {
 	guests         uint64 // how many there have been
 	stopping       bool
 	awaitingEmpty  []chan struct{}
+	spawned        chan struct{} // wakes reapAll
 }
 
 type process struct {
@@ -42,15 +44,18 @@ func (p *process) exitSoFar() *initproto.Exit {
 }
 
 func newSupervisor() *supervisor {
-	s := &supervisor{running: map[int]*process{}}
-	children := make(chan os.Signal, 1)
-	signal.Notify(children, syscall.SIGCHLD)
-	go func() {
-		for range children {
+	s := &supervisor{running: map[int]*process{}, spawned: make(chan struct{}, 1)}
+	go s.reapAll()
+	return s
+}
+
+// reapAll waits in the kernel for as long as there is a child. Once there is none, only spawn can make one.
+func (s *supervisor) reapAll() {
+	for range s.spawned {
+		for !errors.Is(unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
 			s.reap()
 		}
-	}()
-	return s
+	}
 }
 
 func (s *supervisor) theApp() (*process, error) {

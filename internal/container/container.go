@@ -160,7 +160,7 @@ func (c *Container) assign(spec Spec) error {
 	if err := c.cgroup.limit(spec.Limits); err != nil {
 		return err
 	}
-	if err := c.takeDisk(spec.Limits); err != nil {
+	if err := c.disk.giveTo(c.Owner()); err != nil {
 		return err
 	}
 	if !spec.Inbound {

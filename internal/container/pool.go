@@ -15,7 +15,7 @@ import (
 func (r *Runtime) Claim(ctx context.Context, spec Spec) (*Container, error) {
 	r.demand.note(spec)
 	defer r.wakeRefill()
-	c, err := r.take(ctx, spec.Stack)
+	c, err := r.take(ctx, spec.Stack, diskSizeOf(spec.Limits))
 	if err != nil {
 		return nil, err
 	}
@@ -32,20 +32,38 @@ func (r *Runtime) wakeRefill() {
 	}
 }
 
-func (r *Runtime) take(ctx context.Context, st *stack.Stack) (*Container, error) {
-	if c := r.takeReady(st); c != nil {
-		return c, nil
+// take gives a container and its disk.
+func (r *Runtime) take(ctx context.Context, st *stack.Stack, size diskSize) (c *Container, err error) {
+	if c = r.takeReady(st); c == nil {
+		select {
+		case r.builders <- struct{}{}:
+			defer func() { <-r.builders }()
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		c = r.takeReady(st) // the refill may have made one while we waited
 	}
-	select {
-	case r.builders <- struct{}{}:
-		defer func() { <-r.builders }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	var making errgroup.Group
+	if c == nil {
+		making.Go(func() (err error) {
+			c, err = r.build(st)
+			return err
+		})
 	}
-	if c := r.takeReady(st); c != nil { // the refill made it while we waited
-		return c, nil
+	d, ready := r.readyDisks.take(size)
+	if !ready {
+		d, err = r.disks.make(size)
 	}
-	return r.build(st)
+	if buildErr := making.Wait(); buildErr != nil {
+		if d != nil {
+			d.close()
+		}
+		return nil, buildErr
+	}
+	if c.disk = d; err != nil {
+		return nil, errors.Join(err, c.Destroy())
+	}
+	return c, nil
 }
 
 func (r *Runtime) takeReady(st *stack.Stack) *Container {
@@ -62,17 +80,6 @@ func (r *Runtime) discard(c *Container) {
 	if err := c.Destroy(); err != nil {
 		r.config.Log.Error("an unused container was not removed", "error", err)
 	}
-}
-
-// takeDisk gives the container a disk of its limits.
-func (c *Container) takeDisk(limits Limits) (err error) {
-	size, ready := diskSizeOf(limits), false
-	if c.disk, ready = c.runtime.readyDisks.take(size); !ready {
-		if c.disk, err = c.runtime.disks.make(size); err != nil {
-			return err
-		}
-	}
-	return c.disk.giveTo(c.Owner())
 }
 
 // Ready is how many containers wait in the pool.

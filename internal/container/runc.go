@@ -28,7 +28,6 @@ func (c *Container) runcConfig(root *rootFS) *configs.Config {
 		GIDMappings:     ids,
 		Capabilities:    &configs.Capabilities{},
 		NoNewPrivileges: true,
-		Networks:        []*configs.Network{{Type: "loopback"}},
 		Cgroups:         &cgroups.Cgroup{Path: c.runtime.cgroups.pathOf(c.name()), Resources: &cgroups.Resources{}},
 		Mounts: []*configs.Mount{
 			{Device: "proc", Source: "proc", Destination: "/proc", Flags: inert},

@@ -54,7 +54,7 @@ type Runtime struct {
 	demand     *demand
 	containers stock[string, *Container] // by stack tree
 	readyDisks stock[diskSize, *disk]
-	builders   chan struct{} // bounds how many containers are built at once
+	builders   chan struct{} // bounds how many containers are built at once; each spends half its time waiting
 	taken      chan struct{} // wakes the refill
 
 	stop       context.CancelFunc
@@ -69,7 +69,7 @@ func Open(config Config, keep []Handle) (_ *Runtime, adopted []*Container, err e
 		indexes:  newIndexSet(),
 		roots:    map[string]*rootFS{},
 		demand:   newDemand(config),
-		builders: make(chan struct{}, 2*runtime.NumCPU()),
+		builders: make(chan struct{}, 4*runtime.NumCPU()),
 		taken:    make(chan struct{}, 1),
 		stop:     func() {},
 	}
@@ -158,14 +158,11 @@ func (r *Runtime) warmUp() error {
 	if err != nil {
 		return err
 	}
-	c, err := r.build(usual)
+	c, err := r.Claim(context.Background(), Spec{Stack: usual, Limits: r.config.PoolLimits})
 	if err != nil {
 		return err
 	}
-	if err = c.assign(Spec{Limits: r.config.PoolLimits}); err == nil {
-		err = c.MountHome(r.toolsDir())
-	}
-	return errors.Join(err, c.Destroy())
+	return errors.Join(c.MountHome(r.toolsDir()), c.Destroy())
 }
 
 // AllowRouter opens a router's listeners to every container.

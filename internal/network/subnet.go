@@ -80,7 +80,6 @@ func possibleSubnets() (subnets []netip.Prefix, names []string) {
 // routes make the gateway an address of the host without touching an interface, and keep packets for a container
 // that has gone from leaving by the default route.
 func (n *Network) routes() []*netlink.Route {
-	const loopbackIndex = 1
 	return []*netlink.Route{
 		{Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex, Dst: ipNet(n.Gateway(), 32)},
 		{Type: unix.RTN_UNREACHABLE, Dst: ipNet(n.subnet.Addr(), subnetBits)},

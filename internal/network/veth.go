@@ -16,6 +16,9 @@ import (
 // interfacePrefix begins the interface names of every install.
 const interfacePrefix = "dea"
 
+// loopbackIndex is the same in every network namespace.
+const loopbackIndex = 1
+
 func (n *Network) ownPrefix() string         { return interfacePrefix + n.install.ID }
 func (n *Network) vethName(index int) string { return fmt.Sprintf("%s%03x", n.ownPrefix(), index) }
 
@@ -68,6 +71,7 @@ func (n *Network) Connect(index, pid int) error {
 	const noLinkLocalAddress = 1                               // IN6_ADDR_GEN_MODE_NONE
 	_ = inside.LinkSetIP6AddrGenMode(peer, noLinkLocalAddress) // only saves chatter, and fails without IPv6
 	return errors.Join(
+		inside.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}),
 		inside.AddrAdd(peer, &netlink.Addr{IPNet: ipNet(address, 32), Broadcast: net.IPv4zero}),
 		inside.LinkSetUp(peer),
 		inside.NeighAdd(&netlink.Neigh{LinkIndex: peer.Attrs().Index, State: netlink.NUD_PERMANENT, IP: gateway.AsSlice(), HardwareAddr: hostMAC}),
