@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -99,7 +98,6 @@ func scriptedPush(t *testing.T, app *pushApp, buildpack string) (whole, crunRun 
 	}))
 	defer server.Close()
 	crun := newCrun(t, filepath.Join(work, "run"), "./tiny")
-	crun.next.Store(pushContainers.Add(1)) // an interface's name may outlast its container
 	began := time.Now()
 	testbed.Shell(t, `bash -c "$@"`, pushScript, "push", app.dir, buildpack, work, server.URL)
 	unpacked := time.Now()
@@ -107,5 +105,3 @@ func scriptedPush(t *testing.T, app *pushApp, buildpack string) (whole, crunRun 
 	defer crun.reset()
 	return time.Since(began), time.Since(unpacked)
 }
-
-var pushContainers atomic.Int32

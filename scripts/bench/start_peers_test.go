@@ -23,6 +23,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"dea/internal/testbed"
@@ -75,7 +76,6 @@ type starter interface {
 type processes struct {
 	mu   sync.Mutex
 	ends []func()
-	next atomic.Int32
 }
 
 func (p *processes) onReset(end func()) {
@@ -85,12 +85,21 @@ func (p *processes) onReset(end func()) {
 }
 
 func (p *processes) reset() {
-	for _, end := range p.ends {
-		end()
+	if len(p.ends) == 0 {
+		return
 	}
+	var ending errgroup.Group
+	ending.SetLimit(8)
+	for _, end := range p.ends {
+		ending.Go(func() error { end(); return nil })
+	}
+	_ = ending.Wait() // none fails
 	p.ends = nil
-	time.Sleep(time.Second) // the kernel frees network namespaces in its own time
+	time.Sleep(settling)
 }
+
+// settling is for the kernel, which frees network namespaces in its own time.
+const settling = 700 * time.Millisecond
 
 // forkExec is the floor: the app as a plain process.
 type forkExec struct {
@@ -99,7 +108,7 @@ type forkExec struct {
 }
 
 func (f *forkExec) start(poll time.Duration) error {
-	port := 10000 + f.next.Add(1)
+	port := 10000 + peerNumbers.Add(1)
 	cmd := exec.Command(f.app)
 	cmd.Env = []string{fmt.Sprint("PORT=", port)}
 	if err := cmd.Start(); err != nil {
@@ -109,49 +118,77 @@ func (f *forkExec) start(poll time.Duration) error {
 	return first200(fmt.Sprint("127.0.0.1:", port), poll)
 }
 
-// crunPeer is crun run with our seven namespaces, a veth, and memory and process limits. It is spared the overlay,
-// the disk quota, seccomp and a published port. Its veth is made here by netlink, which is quicker than any plug-in.
-type crunPeer struct {
-	processes
-	t      *testing.T
-	dir    string
-	appDir string
-	args   []string
-	cgroup string
-}
-
-// newCrun runs the command with the folder at /app.
-func newCrun(t *testing.T, appDir string, args ...string) *crunPeer {
-	c := &crunPeer{t: t, dir: publicDir(t), appDir: appDir, args: args}
-	testbed.Shell(t, `cd "$1"; mkdir -p root/{usr,app,proc,dev}; ln -s usr/bin usr/lib usr/lib64 root/`, c.dir)
+// peerCgroup makes a group for a peer's containers, and returns its path. On cgroup v1 it is beneath our own.
+func peerCgroup(t *testing.T) string {
 	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
 	testbed.Must(t, err)
-	c.cgroup = fmt.Sprint("/dea-bench-", time.Now().UnixNano())
+	group, hierarchies := fmt.Sprint("/dea-bench-", time.Now().UnixNano()), []string{"/sys/fs/cgroup/cgroup.procs"}
 	if !cgroups.IsCgroup2UnifiedMode() {
 		// crun takes one path for all hierarchies, and refuses a hybrid with a controller on v2.
-		c.cgroup = filepath.Join(own["memory"], c.cgroup)
+		group = filepath.Join(own["memory"], group)
 		_ = unix.Unmount("/sys/fs/cgroup/unified", 0)
+		hierarchies, _ = filepath.Glob("/sys/fs/cgroup/*/tasks")
 	}
-	hierarchies, _ := filepath.Glob("/sys/fs/cgroup/*/tasks")
-	for _, tasks := range append(hierarchies, "/sys/fs/cgroup/tasks") {
-		var made []string
-		for path := c.cgroup; path != "/"; path = filepath.Dir(path) {
-			if dir := filepath.Join(filepath.Dir(tasks), path); errors.Is(unix.Access(dir, unix.F_OK), unix.ENOENT) {
-				made = append(made, dir)
+	for _, file := range hierarchies {
+		dir := filepath.Dir(file)
+		for name := range strings.SplitSeq(group[1:], "/") {
+			parent, made := dir, filepath.Join(dir, name)
+			if dir = made; os.Mkdir(made, 0o755) != nil {
+				continue // it is there already
+			}
+			t.Cleanup(func() { _ = unix.Rmdir(made) })                       // another run may have come to share it
+			for _, setting := range []string{"cpuset.cpus", "cpuset.mems"} { // no process can join without them
+				if value, err := cgroups.ReadFile(parent, setting); err == nil {
+					testbed.Must(t, cgroups.WriteFile(made, setting, value))
+				}
 			}
 		}
 		t.Cleanup(func() {
-			for _, dir := range made {
-				_ = unix.Rmdir(dir)
-			}
+			testbed.Eventually(t, func() error {
+				pids, _ := cgroups.GetAllPids(dir)
+				for _, pid := range pids {
+					_ = unix.Kill(pid, unix.SIGKILL)
+				}
+				return cgroups.RemovePath(dir)
+			})
 		})
 	}
+	return group
+}
+
+// peerRoot makes a root filesystem with mount points for the host's /usr and the app.
+func peerRoot(t *testing.T) string {
+	root := publicDir(t)
+	testbed.Shell(t, `cd "$1"; mkdir usr app proc dev; ln -s usr/bin usr/lib usr/lib64 .`, root)
+	return root
+}
+
+// ociPeer is crun run or runc run with our seven namespaces, a veth, and memory and process limits. It is spared the
+// overlay, the disk quota, seccomp and a published port. Its veth is made here by netlink, which is quicker than any plug-in.
+type ociPeer struct {
+	processes
+	t                         *testing.T
+	program                   string
+	dir, root, appDir, cgroup string
+	args                      []string
+}
+
+// newCrun runs the command with the folder at /app.
+func newCrun(t *testing.T, appDir string, args ...string) *ociPeer {
+	return newOCIPeer(t, "crun", appDir, args...)
+}
+
+func newOCIPeer(t *testing.T, program, appDir string, args ...string) *ociPeer {
+	c := &ociPeer{t: t, program: program, dir: publicDir(t), root: peerRoot(t), appDir: appDir, args: args, cgroup: peerCgroup(t)}
 	t.Cleanup(c.reset)
 	return c
 }
 
-func (c *crunPeer) start(poll time.Duration) error {
-	n := int(c.next.Add(1))
+// peerNumbers are never used twice, since an interface's name may outlast its container.
+var peerNumbers atomic.Int32
+
+func (c *ociPeer) start(poll time.Duration) error {
+	n := int(peerNumbers.Add(1))
 	name, address := fmt.Sprint("c", n), net.IPv4(10, 99, byte(n>>7), byte(2+n&127))
 	namespace, err := routedNamespace(name, address)
 	if err != nil {
@@ -161,9 +198,9 @@ func (c *crunPeer) start(poll time.Duration) error {
 	ids := []specs.LinuxIDMapping{{HostID: uint32(1_000_000 + n*4096), Size: 4096}}
 	bundle, err := json.Marshal(specs.Spec{
 		Version: "1.0.2",
-		Root:    &specs.Root{Path: filepath.Join(c.dir, "root"), Readonly: true},
+		Root:    &specs.Root{Path: c.root, Readonly: true},
 		Process: &specs.Process{
-			Args: c.args, Env: []string{"PORT=8080", "PATH=/usr/bin"}, Cwd: "/app", User: specs.User{UID: 2000, GID: 2000}, NoNewPrivileges: true,
+			Args: c.args, Env: []string{"PORT=8080", "PATH=/usr/local/bin:/usr/bin"}, Cwd: "/app", User: specs.User{UID: 2000, GID: 2000}, NoNewPrivileges: true,
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
@@ -185,18 +222,18 @@ func (c *crunPeer) start(poll time.Duration) error {
 		return err
 	}
 	var output strings.Builder
-	cmd := exec.Command("crun", "run", "--bundle", dir, name)
+	cmd := exec.Command(c.program, "run", "--bundle", dir, name)
 	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	err = first200(address.String()+":8080", poll)
 	c.onReset(func() {
-		_, _ = exec.Command("crun", "kill", name, "KILL").Run(), cmd.Wait()
-		if output.Len() > 0 {
-			c.t.Errorf("crun said: %s", &output)
+		if _, _ = exec.Command(c.program, "kill", name, "KILL").Run(), cmd.Wait(); err != nil {
+			c.t.Logf("%s said: %s", c.program, &output)
 		}
 	})
-	return first200(address.String()+":8080", poll)
+	return err
 }
 
 func routedNamespace(name string, address net.IP) (netns.NsHandle, error) {

@@ -3,91 +3,29 @@
 package bench
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
+	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"text/tabwriter"
 	"time"
 
-	"dea/dea/config"
-	"dea/internal/bus"
 	"dea/internal/container"
-	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
 
-// deaStarter sends start messages to the built agent, and asks the app as soon as it is routed.
-type deaStarter struct {
-	t       *testing.T
-	agent   *testbed.Agent
-	order   protocol.Start
-	pool    int
-	varz    string
-	next    atomic.Int32
-	waiting sync.Map // index to its chan of the address
-}
-
-func newDeaStarter(t *testing.T, files map[string]string, pool int) *deaStarter {
-	d := &deaStarter{t: t, pool: pool, agent: testbed.NewAgent(t, fmt.Sprintf("pool_size: %d\nresources: {memory_mb: 100000, disk_mb: 1000000}", pool))}
-	components := testbed.Listen[protocol.Component](t, d.agent.Bus, protocol.SubjectComponentAnnounce)
-	_, err := bus.Subscribe(d.agent.Bus, protocol.SubjectRegister, func(r protocol.Registration, _ string) {
-		if routed, ok := d.waiting.LoadAndDelete(r.InstanceIndex); ok {
-			routed.(chan string) <- fmt.Sprintf("%s:%d", r.Host, r.Port)
-		}
-	})
-	testbed.Must(t, err)
-	d.agent.Boot()
-	component := components.Next()
-	d.varz = "http://" + strings.Join(component.Credentials, ":") + "@" + component.Host + "/varz"
-	d.order = d.agent.Order("tiny", files)
-	testbed.Must(t, d.start(time.Millisecond)) // caches the droplet
-	d.reset()
-	return d
-}
-
-func (d *deaStarter) start(poll time.Duration) error {
-	order, routed := d.order, make(chan string, 1)
-	order.Index = new(int(d.next.Add(1)))
-	d.waiting.Store(strconv.Itoa(*order.Index), routed)
-	d.agent.Send(order)
-	select {
-	case address := <-routed:
-		return first200(address, poll)
-	case <-time.After(testbed.Patience):
-		return fmt.Errorf("instance %d was not routed", *order.Index)
-	}
-}
-
-func (d *deaStarter) reset() {
-	d.agent.Bus.Send(protocol.SubjectStop, protocol.Filter{App: d.order.App})
-	testbed.Eventually(d.t, func() error {
-		var varz struct {
-			Ready     int                        `json:"pool_ready"`
-			Instances map[string]json.RawMessage `json:"instance_registry"`
-		}
-		testbed.Must(d.t, json.Unmarshal([]byte(testbed.Page(d.t, d.varz, "")), &varz))
-		if varz.Ready != d.pool || len(varz.Instances) > 0 {
-			return fmt.Errorf("%d containers ready, %d apps running", varz.Ready, len(varz.Instances))
-		}
-		return nil
-	})
-	time.Sleep(time.Second) // as for the peers
-}
-
 // startPattern is how starts are spaced.
 type startPattern struct {
-	name   string
 	count  int
 	idle   time.Duration // between one's answer and the next start
 	atOnce bool
+}
+
+func oneAtATime(count int) startPattern {
+	return startPattern{count: count, idle: 150 * time.Millisecond}
 }
 
 // timeStarts gives the middle one of three bursts, since a burst is over in a moment.
@@ -97,79 +35,162 @@ func timeStarts(t *testing.T, s starter, pattern startPattern) durations {
 		runs = make([]durations, 3)
 	}
 	for run := range runs {
-		times := make(durations, pattern.count)
-		one := func(i int, began time.Time, poll time.Duration) {
-			if err := s.start(poll); err != nil {
-				t.Error(err)
-			}
-			times[i] = time.Since(began)
-		}
-		var burst sync.WaitGroup
-		began := time.Now()
-		for i := 0; i < pattern.count && !t.Failed(); i++ {
-			if pattern.atOnce {
-				burst.Go(func() { one(i, began, 5*time.Millisecond) })
-			} else {
-				time.Sleep(pattern.idle)
-				one(i, time.Now(), 100*time.Microsecond)
-			}
-		}
-		burst.Wait()
+		runs[run] = timeRun(t, s, pattern)
 		s.reset()
-		if t.Failed() {
-			t.FailNow()
-		}
-		runs[run] = times
 	}
 	slices.SortFunc(runs, func(a, b durations) int { return int(median(a) - median(b)) })
 	return runs[len(runs)/2]
 }
 
-var (
-	oneAtATime = startPattern{name: "one at a time, 150 ms apart", count: 40, idle: 150 * time.Millisecond}
-	burstOf50  = startPattern{name: "burst of 50", count: 50, atOnce: true}
-)
-
-// TestStart times from the request to the app's first HTTP 200.
-func TestStart(t *testing.T) {
-	testbed.Isolated(t, func(t *testing.T) {
-		dir := tinyApp(t)
-		app, err := os.ReadFile(filepath.Join(dir, "tiny"))
-		testbed.Must(t, err)
-		files := map[string]string{"app/tiny": string(app), "staging_info.yml": "start_command: ./tiny"}
-		patterns := []startPattern{
-			oneAtATime,
-			{name: "one at a time, 25 ms apart", count: 100, idle: 25 * time.Millisecond}, // long enough to need the refill
-			{name: "back to back", count: 40},
-			burstOf50,
+// timeRun leaves the instances running.
+func timeRun(t *testing.T, s starter, pattern startPattern) durations {
+	times := make(durations, pattern.count)
+	one := func(i int, began time.Time, poll time.Duration) {
+		if err := s.start(poll); err != nil {
+			t.Error(err)
 		}
-		results := map[string]map[startPattern]durations{}
-		measure := func(name string, s starter, patterns ...startPattern) {
-			results[name] = map[startPattern]durations{}
-			for _, pattern := range patterns {
-				results[name][pattern] = timeStarts(t, s, pattern)
-			}
+		times[i] = time.Since(began)
+	}
+	var burst sync.WaitGroup
+	began := time.Now()
+	for i := 0; i < pattern.count && !t.Failed(); i++ {
+		if pattern.atOnce {
+			burst.Go(func() { one(i, began, 5*time.Millisecond) })
+		} else {
+			time.Sleep(pattern.idle)
+			one(i, time.Now(), 100*time.Microsecond)
 		}
-		warm := newDeaStarter(t, files, config.Default().PoolSize)
-		measure("dea", warm, patterns...)
-		warm.agent.End(syscall.SIGTERM)
-		dry := newDeaStarter(t, files, 0)
-		measure("dea, pool dry", dry, oneAtATime, burstOf50)
-		dry.agent.End(syscall.SIGTERM)
-		measure("crun run", newCrun(t, dir, "./tiny"), patterns...)
-		measure("fork+exec", &forkExec{app: filepath.Join(dir, "tiny")}, patterns...)
+	}
+	if burst.Wait(); t.Failed() {
+		t.FailNow()
+	}
+	return times
+}
 
-		fmt.Printf("Request to first HTTP 200, on cgroup v%d, with the shipped pool of %d\n", container.CgroupVersion(), warm.pool)
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "starts\trunner\tmedian ms\tp95 ms\tlast ms\tspeed, crun run = 1")
-		for _, pattern := range patterns {
-			for _, name := range []string{"dea", "dea, pool dry", "crun run", "fork+exec"} {
-				if times := results[name][pattern]; times != nil {
-					fmt.Fprintf(table, "%s\t%s\t%.1f\t%.1f\t%.1f\t%.2fx\n", pattern.name, name,
-						times.ms(0.5), times.ms(0.95), times.ms(1), results["crun run"][pattern].ms(0.5)/times.ms(0.5))
+// sustain keeps eight starts under way until so many have answered, and leaves them running.
+func sustain(t *testing.T, s starter, count int) time.Duration {
+	var asked atomic.Int32
+	var starting sync.WaitGroup
+	began := time.Now()
+	for range 8 {
+		starting.Go(func() {
+			for int(asked.Add(1)) <= count && !t.Failed() {
+				if err := s.start(5 * time.Millisecond); err != nil {
+					t.Error(err)
 				}
 			}
-		}
-		testbed.Must(t, table.Flush())
+		})
+	}
+	if starting.Wait(); t.Failed() {
+		t.FailNow()
+	}
+	return time.Since(began)
+}
+
+// startRow is one runner's times from the request to the app's first HTTP 200.
+type startRow struct {
+	name  string
+	times durations
+}
+
+// printStarts compares the first row with each.
+func printStarts(t *testing.T, title string, rows ...startRow) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "%s (cgroup v%d)\tstarts\tmedian ms\tp95\tp99\ttime, first row = 1\n", title, container.CgroupVersion())
+	for _, row := range rows {
+		fmt.Fprintf(table, "%s\t%d\t%.1f\t%.1f\t%.1f\t%.2fx\n", row.name, len(row.times),
+			row.times.ms(0.5), row.times.ms(0.95), row.times.ms(0.99), row.times.ms(0.5)/rows[0].times.ms(0.5))
+	}
+	testbed.Must(t, table.Flush())
+}
+
+// withTinyApp runs a benchmark on a machine of its own, with the app as a folder and as a droplet.
+func withTinyApp(t *testing.T, body func(t *testing.T, dir string, droplet map[string]string)) {
+	testbed.Isolated(t, func(t *testing.T) {
+		dir := tinyApp(t)
+		body(t, dir, dropletOf(t, dir, "./tiny"))
 	})
+}
+
+// TestStartAlone starts instances one at a time, on an idle machine.
+func TestStartAlone(t *testing.T) {
+	withTinyApp(t, func(t *testing.T, dir string, droplet map[string]string) {
+		warm := newDeaStarter(t, droplet, shippedPool)
+		ours := timeRun(t, warm, oneAtATime(100))
+		warm.end()
+		printStarts(t, "One at a time",
+			startRow{"dea", ours},
+			startRow{"fork+exec", timeStarts(t, &forkExec{app: dir + "/tiny"}, oneAtATime(15))},
+			startRow{"crun run", timeStarts(t, newCrun(t, dir, "./tiny"), oneAtATime(21))},
+			startRow{"podman run", timeStarts(t, newPodman(t, dir), oneAtATime(9))},
+			startRow{"Nomad", timeRun(t, newNomad(t, dir), oneAtATime(9))})
+	})
+}
+
+// TestStartCrowded starts them while the pool refills.
+func TestStartCrowded(t *testing.T) {
+	withTinyApp(t, func(t *testing.T, dir string, droplet map[string]string) {
+		titles := []string{"25 ms apart", "Back to back", "50 at once"}
+		patterns := []startPattern{{count: 100, idle: 25 * time.Millisecond}, {count: 40}, {count: 50, atOnce: true}}
+		rows := make([][]startRow, len(patterns))
+		measure := func(name string, s starter) {
+			for i, pattern := range patterns {
+				rows[i] = append(rows[i], startRow{name, timeStarts(t, s, pattern)})
+			}
+		}
+		warm := newDeaStarter(t, droplet, shippedPool)
+		measure("dea", warm)
+		warm.end()
+		measure("crun run", newCrun(t, dir, "./tiny"))
+		for i, title := range titles {
+			printStarts(t, title, rows[i]...)
+		}
+	})
+}
+
+// TestStartDry has no pool, so each container is made when it is asked for.
+func TestStartDry(t *testing.T) {
+	withTinyApp(t, func(t *testing.T, dir string, droplet map[string]string) {
+		const count = 200
+		var rows []startRow
+		var rates []float64
+		measure := func(name string, s starter, afterSingles func()) {
+			rows = append(rows, startRow{name, timeStarts(t, s, oneAtATime(15))})
+			afterSingles()
+			rates = append(rates, count/sustain(t, s, count).Seconds())
+			s.reset()
+		}
+		dry := newDeaStarter(t, droplet, 0, "logging: {level: debug}")
+		measure("dea, pool dry", dry, func() { printSteps(dry.agent.Log()) })
+		dry.end()
+		for _, program := range []string{"runc", "crun"} {
+			measure(program+" run", newOCIPeer(t, program, dir, "./tiny"), func() {})
+		}
+		printStarts(t, "One at a time", rows...)
+		for i, row := range rows {
+			fmt.Printf("%d starts, 8 at a time: %s makes %.0f a second; our rate is %.2fx that\n", count, row.name, rates[i], rates[0]/rates[i])
+		}
+	})
+}
+
+// printSteps gives the median time of each step in an agent's log, for making a container and for starting an instance.
+func printSteps(log string) {
+	for _, message := range []string{`"container built"`, "started"} {
+		var names []string
+		steps := map[string]durations{}
+		for _, line := range regexp.MustCompile("msg="+message+".*").FindAllString(log, -1) {
+			for _, step := range regexp.MustCompile(`took\.(\S+)=(\S+)`).FindAllStringSubmatch(line, -1) {
+				if steps[step[1]] == nil {
+					names = append(names, step[1])
+				}
+				took, _ := time.ParseDuration(step[2]) // the agent wrote it
+				steps[step[1]] = append(steps[step[1]], took)
+			}
+		}
+		fmt.Printf("Median ms of %s:", message)
+		for _, name := range names {
+			fmt.Printf(" %s %.1f", name, steps[name].ms(0.5))
+		}
+		fmt.Println()
+	}
 }
