@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,7 +52,9 @@ func (l *endpointList) noteChange(_ *instance.Instance, change instance.Change) 
 func (l *endpointList) sendAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.send(protocol.Endpoints{Whole: true, Endpoints: slices.Collect(maps.Values(l.endpoints))})
+	// In order, an unchanged list is the same bytes, which followers need not read again.
+	all := slices.SortedFunc(maps.Values(l.endpoints), func(a, b protocol.Endpoint) int { return strings.Compare(a.ID, b.ID) })
+	l.send(protocol.Endpoints{Whole: true, Endpoints: all})
 }
 
 func (l *endpointList) send(news protocol.Endpoints) {

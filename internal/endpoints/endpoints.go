@@ -5,6 +5,7 @@ package endpoints
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,6 +26,7 @@ type Handler func(before, after *protocol.Endpoint)
 
 type node struct {
 	endpoints map[string]*protocol.Endpoint
+	digest    uint64 // of its last message
 	stale     time.Duration
 	silence   time.Duration // counted in ticks while we could have heard it
 }
@@ -33,6 +35,27 @@ type follower struct {
 	handle Handler
 	nodes  map[string]*node
 	owners map[string]*node // by instance
+	// latest has each node under its digest. Most messages repeat the one before, and so change nothing.
+	latest map[uint64]*node
+	seed   maphash.Seed
+}
+
+func newFollower(handle Handler) *follower {
+	return &follower{handle: handle, nodes: map[string]*node{}, owners: map[string]*node{}, latest: map[uint64]*node{}, seed: maphash.MakeSeed()}
+}
+
+func (f *follower) receive(b *bus.Bus, msg *nats.Msg) {
+	digest := maphash.Bytes(f.seed, msg.Data)
+	if n := f.latest[digest]; n != nil {
+		n.silence = 0
+		return
+	}
+	bus.Handler(b, func(news protocol.Endpoints, reply string) {
+		f.apply(news, reply)
+		n := f.nodes[news.Agent]
+		delete(f.latest, n.digest)
+		n.digest, f.latest[digest] = digest, n
+	})(msg)
 }
 
 // Follow calls handle, from its own goroutine alone, until the context ends. It calls settled once the agents that
@@ -49,8 +72,7 @@ func Follow(ctx context.Context, b *bus.Bus, handle Handler, settled func()) err
 	if err := b.Ask(protocol.SubjectEndpointsLocate, replies, protocol.Empty{}); err != nil {
 		return fmt.Errorf("ask the agents for their instances: %w", err)
 	}
-	f := follower{handle: handle, nodes: map[string]*node{}, owners: map[string]*node{}}
-	apply := bus.Handler(b, f.apply)
+	f := newFollower(handle)
 	began, reconnects := time.Now(), b.Stats().Reconnects
 	rollCall, ticks := time.After(firstAnswerWait), time.NewTicker(tick)
 	defer ticks.Stop()
@@ -60,7 +82,7 @@ func Follow(ctx context.Context, b *bus.Bus, handle Handler, settled func()) err
 			return nil
 		case msg := <-inbox:
 			if msg.Subject != replies {
-				apply(msg)
+				f.receive(b, msg)
 			} else if rollCall != nil && msg.Header.Get("Status") != "" { // NATS says that there is no agent
 				rollCall = time.After(0)
 			} else if rollCall != nil && time.Since(began) < rollCallLimit {
@@ -119,6 +141,7 @@ func (f *follower) takeOver(n *node, id string) {
 	if other := f.owners[id]; other != nil {
 		n.endpoints[id] = other.endpoints[id]
 		delete(other.endpoints, id)
+		delete(f.latest, other.digest)
 	}
 	f.owners[id] = n
 }
@@ -144,6 +167,7 @@ func (f *follower) countSilence() {
 				f.remove(n, id)
 			}
 			delete(f.nodes, agent)
+			delete(f.latest, n.digest)
 		}
 	}
 }

@@ -150,7 +150,7 @@ func (s *Session) Lag() time.Duration {
 	if !s.registered() {
 		return 0
 	}
-	return time.Duration(1+len(s.instances)) * 20 * time.Millisecond
+	return time.Duration(1+len(s.instances)) * 40 * time.Millisecond
 }
 
 // Answer takes a message from SubjectNodeAnswer.
