@@ -18,8 +18,8 @@ export const path = (texts, ...values) => String.raw({ raw: texts }, ...values.m
 async function send(method, route, secret, signal) {
   const response = await fetch("v1" + route, { method, signal, credentials: "omit", headers: { Authorization: "Bearer " + secret } });
   if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Refusal({ status: response.status, message: body.message ?? `the platform answered with status ${response.status}` });
+  // An answer that is not JSON is a router's, whose 404 means only that the API is away.
+  throw new Refusal(await response.json().catch(() => ({ status: 502, message: `the API cannot be reached (status ${response.status})` })));
 }
 
 const open = (route, signal) => send("GET", route, localStorage.getItem(sessionKey), signal);
