@@ -29,6 +29,8 @@ type app struct {
 	logs       logState
 	operations map[*operation]bool
 	changed    chan struct{} // closed and replaced at each change of state
+	visitors   int           // sessions that keep it awake
+	lastActive time.Time
 }
 
 // state can be copied and then read without a lock, since what it points to is only ever replaced.
@@ -37,6 +39,7 @@ type state struct {
 	releases []*release // by number
 	trial    *trial
 	oneOff   *scheduler.Group
+	drowsy   time.Time // since when, if it is; see sleep.go
 	deleted  bool
 }
 
@@ -160,6 +163,9 @@ func (l *leader) replace(a *app, next state) {
 	if next.deleted && !a.deleted {
 		delete(l.apps, a.name)
 		delete(l.appsByID, a.id)
+	}
+	if next.sleep() != a.sleep() {
+		added = next.record.Routes
 	}
 	a.state = next
 	close(a.changed)

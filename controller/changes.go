@@ -28,7 +28,12 @@ func (op *operation) start(struct{}) error {
 		if now.serving() == nil || now.record.Stopped {
 			return op.runAfresh(now, "started")
 		}
-		op.out.stepf("%s is already started", op.app.name)
+		if !now.asleep() {
+			op.out.stepf("%s is already started", op.app.name)
+		}
+		if err := op.wake(op.app); err != nil {
+			return err
+		}
 		if _, err := op.awaitInstances(op.scheduler.Report(op.app.id).Ended, stallLimit); err != nil {
 			return err
 		}
@@ -94,6 +99,9 @@ func (op *operation) scale(scale api.Scale) error {
 		next, instances := base.draft("resize "+name), cloneMap(now.record.Counts)
 		chosen := api.ProcessSettings{Instances: scale.Instances, MemoryMB: scale.MemoryMB, DiskMB: scale.DiskMB}
 		if err := next.apply(name, chosen, instances); err != nil {
+			return err
+		}
+		if err := op.setSleepAfter(name, scale.SleepAfterSeconds); err != nil {
 			return err
 		}
 		if growsInPlace(now, next, name, instances) {

@@ -43,6 +43,7 @@ func (l *leader) serveExec(w http.ResponseWriter, r *http.Request) error {
 	if in.State == string(protocol.Crashed) {
 		return refusef(http.StatusConflict, "%s.%d has crashed: %s. dea run %s gives a new container", in.Process, in.Index, in.ExitDescription, a.name)
 	}
+	defer l.keepAwake(a)()
 	return l.hold(w, r, a, in.Node, protocol.Exec{Instance: in.ID}, fmt.Sprintf("%s.%d", in.Process, in.Index))
 }
 

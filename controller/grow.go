@@ -20,7 +20,7 @@ const (
 // runtime sizes its heap when it starts, and only a fresh instance proves that the app still fits.
 func growsInPlace(now state, next *release, name string, instances counts) bool {
 	serving := now.serving()
-	if serving == nil || now.record.Stopped || instances.of(name) != now.record.Counts.of(name) {
+	if serving == nil || now.record.Stopped || now.asleep() || instances.of(name) != now.record.Counts.of(name) {
 		return false
 	}
 	before, after := serving.settings(name), next.settings(name)

@@ -165,6 +165,8 @@ func (l *leader) run() {
 	var background sync.WaitGroup
 	background.Go(l.watchLeadership)
 	background.Go(l.keepRoutersTold)
+	background.Go(l.answerWakes)
+	background.Go(l.watchActivity)
 	background.Go(l.followEndpoints)
 	background.Go(l.keepPeersOpen)
 	background.Go(l.saveEvents)

@@ -105,7 +105,7 @@ func (s state) plan() scheduler.Plan {
 	}
 	plan := scheduler.Plan{URIs: s.record.Routes, Trial: s.trial != nil, KeepCrashesOf: []int{s.record.Release, s.newest().Number}}
 	if r := s.serving(); r != nil && !s.record.Stopped {
-		plan.Groups = r.groups(s.record.Name, s.record.Run, s.record.Counts)
+		plan.Groups = r.groups(s.record.Name, s.record.Run, s.wantedCounts())
 	}
 	if began := s.record.Began; began != 0 {
 		plan.Grown = scheduler.Grown{From: began, To: s.record.Release}

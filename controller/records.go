@@ -59,6 +59,9 @@ type appRecord struct {
 	Began  int      `json:"began,omitempty"`
 	Counts counts   `json:"instances"`
 	Routes []string `json:"routes"`
+	// SleepAfter is in seconds. While Asleep is set, no web instance is wanted.
+	SleepAfter int       `json:"sleep_after_seconds,omitempty"`
+	Asleep     time.Time `json:"asleep_since,omitzero"`
 	// RoutesChosen keeps a push from bringing back the default route once the user has removed it.
 	RoutesChosen bool                  `json:"routes_chosen"`
 	Source       source.Stored         `json:"source"`

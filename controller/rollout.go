@@ -154,6 +154,7 @@ func (op *operation) adopt(d deployment, run string) error {
 			return err
 		}
 	}
+	op.noteActive(op.app)
 	err := op.update(op.app, func(s *state) error {
 		s.record.Release, s.record.Run, s.record.Counts, s.record.Stopped = d.release.Number, run, d.counts, !d.start
 		s.record.Began = d.began
@@ -161,6 +162,7 @@ func (op *operation) adopt(d deployment, run string) error {
 			s.record.Routes, s.record.RoutesChosen = nil, true
 		}
 		s.trial = nil
+		s.markAwake()
 		return nil
 	})
 	if err == nil && isNew {
@@ -189,16 +191,21 @@ func (op *operation) giveUp(d deployment, cause error) error {
 
 // awaitRouters returns when a request that is sent next meets the app as it now is.
 func (op *operation) awaitRouters() {
-	ctx, cancel := context.WithTimeout(op.leader.ctx, leaveLimit)
+	op.awaitLeaving(op.app)
+	op.greetRouters()
+}
+
+// awaitLeaving returns when the instances that were stopped have been unregistered.
+func (l *leader) awaitLeaving(a *app) {
+	ctx, cancel := context.WithTimeout(l.ctx, leaveLimit)
 	defer cancel()
-	for report := op.scheduler.Report(op.app.id); report.Leaving > 0; report = op.scheduler.Report(op.app.id) {
+	for report := l.scheduler.Report(a.id); report.Leaving > 0; report = l.scheduler.Report(a.id) {
 		select {
 		case <-report.Changed:
 		case <-ctx.Done():
 			return
 		}
 	}
-	op.greetRouters()
 }
 
 // explainWaiting tells of instances that wait. It is a failure only if a process type has none that runs.

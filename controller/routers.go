@@ -24,7 +24,7 @@ func (l *leader) apiRoute() outsideRoute {
 
 func (l *leader) tellRouters(subject string, a *app, routes []string) {
 	if len(routes) > 0 {
-		l.bus.Send(subject, protocol.Expectation{App: a.id, URIs: routes})
+		l.bus.Send(subject, protocol.Expectation{App: a.id, URIs: routes, Sleep: l.stateOf(a).sleep()})
 	}
 }
 
@@ -45,10 +45,8 @@ func (l *leader) adoptInterval(start protocol.RouterStart) {
 func (l *leader) greetRouters() {
 	ctx, cancel := context.WithTimeout(l.ctx, greetLimit)
 	defer cancel()
-	if reply, err := l.bus.RequestWithContext(ctx, protocol.SubjectRouterGreet, []byte("{}")); err == nil {
-		if start, err := bus.Decode[protocol.RouterStart](reply.Data); err == nil {
-			l.adoptInterval(start)
-		}
+	if start, err := bus.Call[protocol.RouterStart](ctx, l.bus, protocol.SubjectRouterGreet, protocol.Empty{}); err == nil {
+		l.adoptInterval(start)
 	}
 }
 

@@ -60,7 +60,13 @@ func (l *leader) describe(now state, report scheduler.Report) api.App {
 		view.State = api.AppDeploying
 	} else if now.record.Stopped || now.serving() == nil {
 		view.State = api.AppStopped
+	} else if now.asleep() && now.sleep().Sleeps {
+		view.AsleepSince = now.record.Asleep
+		if view.State == api.AppRunning {
+			view.State = api.AppSleeping
+		}
 	}
+	view.SleepAfterSeconds = now.record.SleepAfter
 	return view
 }
 

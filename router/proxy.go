@@ -163,6 +163,9 @@ func (rt *Router) forward(req *request) *refusal {
 func (rt *Router) pick(req *request) (table.Endpoint, error) {
 	for {
 		endpoint, err := rt.table.Pick(&req.query)
+		if asleep, ok := errors.AsType[*table.AsleepError](err); ok {
+			return rt.waker.hold(req, asleep)
+		}
 		if err == nil || req.endpoint.Server != nil || time.Now().After(rt.warmUntil) {
 			return endpoint, err
 		}

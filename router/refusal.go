@@ -22,6 +22,8 @@ type refusal struct {
 	cacheable bool
 }
 
+func (r *refusal) Error() string { return r.text }
+
 func (req *request) refuse(r *refusal) {
 	req.status, req.routerError = r.status, r.code
 	header := req.w.Header()
@@ -40,6 +42,9 @@ func (req *request) refuse(r *refusal) {
 
 // unroutable explains why the table has no endpoint for a request.
 func (req *request) unroutable(err error) *refusal {
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return refused
+	}
 	host, target := req.query.Host, req.query.Target
 	switch {
 	case errors.Is(err, table.ErrNoEndpoints):

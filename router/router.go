@@ -23,6 +23,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"dea/internal/listen"
+	"dea/internal/protocol"
 	"dea/router/internal/backend"
 	"dea/router/internal/certs"
 	"dea/router/internal/socket"
@@ -38,6 +39,7 @@ type Router struct {
 	log       *slog.Logger
 	table     *table.Table
 	metrics   *metrics
+	waker     *waker
 	accessLog *accessLog   // nil if off
 	certs     *certs.Store // nil without HTTPS
 
@@ -150,6 +152,8 @@ func (rt *Router) Run(ctx context.Context, ready func()) error {
 
 	rt.warmUntil = time.Now().Add(warmUp)
 	requests, cutRequests := context.WithCancel(background)
+	rt.waker = &waker{Router: rt, ctx: requests, byApp: map[protocol.AppID]*waking{}}
+	defer rt.waker.asking.Wait()
 	defer cutRequests()
 	traffic, status := rt.newServer(requests, http.HandlerFunc(rt.serve)), rt.newServer(background, rt.statusHandler())
 	traffic.ConnContext = socket.WithClient

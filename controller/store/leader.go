@@ -21,7 +21,7 @@ const (
 	pingLimit = 4 * time.Second
 	// assuranceLife is well short of the time in which a leader that is cut off can be missed and replaced.
 	assuranceKey, assuranceLife = "assurance", time.Second
-	cutOffLimit = 20 * time.Second
+	cutOffLimit                 = 20 * time.Second
 	// markerLife is how long the mark of a removed key stays.
 	markerLife = time.Minute
 )

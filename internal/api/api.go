@@ -34,6 +34,7 @@ const (
 	AppDeploying AppState = "deploying"
 	AppRunning   AppState = "running"  // every wanted instance runs
 	AppDegraded  AppState = "degraded" // some wanted instance does not
+	AppSleeping  AppState = "sleeping" // web waits for a request, and every other wanted instance runs
 )
 
 // App is what is wanted of an app, and what runs.
@@ -51,6 +52,9 @@ type App struct {
 	Instances  []Instance      `json:"instances"` // one for each wanted index, and both releases' during a rollout
 	Crashes    []Instance      `json:"crashes"`   // ended instances, not in Instances, whose files can be read; oldest first
 	Created    time.Time       `json:"created"`
+
+	SleepAfterSeconds int       `json:"sleep_after_seconds,omitempty"`
+	AsleepSince       time.Time `json:"asleep_since,omitzero"`
 }
 
 // Process is one process type of an app.
@@ -128,6 +132,8 @@ type Scale struct {
 	Instances *int   `json:"instances,omitempty"`
 	MemoryMB  *int   `json:"memory_mb,omitempty"`
 	DiskMB    *int   `json:"disk_mb,omitempty"`
+	// SleepAfterSeconds is how long web may go without a request before it sleeps. 0 is never.
+	SleepAfterSeconds *int `json:"sleep_after_seconds,omitempty"`
 }
 
 // EnvChange sets and removes variables, in one release.

@@ -2,6 +2,7 @@
 package bus
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -73,6 +74,19 @@ func (b *Bus) Ask(subject, reply string, message any) error {
 		return err
 	}
 	return b.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: body})
+}
+
+// Call sends a request, and decodes the first answer.
+func Call[T any](ctx context.Context, b *Bus, subject string, message any) (answer T, _ error) {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return answer, err
+	}
+	reply, err := b.RequestWithContext(ctx, subject, body)
+	if err != nil {
+		return answer, err
+	}
+	return Decode[T](reply.Data)
 }
 
 // Subscribe calls handle with each valid message and its reply subject, one at a time, in order of arrival.

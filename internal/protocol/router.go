@@ -114,6 +114,7 @@ type RouteOptions struct {
 type Expectation struct {
 	App  AppID    `json:"app"`
 	URIs []string `json:"uris"`
+	Sleep
 }
 
 // Validate refuses a URI that no request could match.

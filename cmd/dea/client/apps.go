@@ -53,6 +53,9 @@ func appCommand() *cobra.Command {
 func showApp(p *page, app api.App) {
 	p.row("Name:", app.Name)
 	p.row("State:", app.State)
+	if app.SleepAfterSeconds > 0 {
+		p.row("Sleep:", describeSleep(app))
+	}
 	p.row("Release:", app.Release)
 	p.row("URLs:", strings.Join(app.URLs, " "))
 	p.row("Stack:", app.Stack)

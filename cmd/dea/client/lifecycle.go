@@ -39,7 +39,7 @@ func stateCommand(name, summary string, change func(*api.Client, context.Context
 }
 
 func startCommand() *cobra.Command {
-	return stateCommand("start", "Start a stopped app", (*api.Client).Start)
+	return stateCommand("start", "Start a stopped app, or wake a sleeping one", (*api.Client).Start)
 }
 
 func stopCommand() *cobra.Command {
@@ -58,7 +58,9 @@ func scaleCommand() *cobra.Command {
 		Long: "Change how many instances run, or their size. With no change, show the processes.\n" +
 			"A new size makes a release. More memory alone is given to the running instances, with no restart.",
 		Example: `  dea scale shop -i 3
-  dea scale shop --process worker -i 2 -m 512M`,
+  dea scale shop --process worker -i 2 -m 512M
+  dea scale shop --sleep-after 15m    # stop web while nobody asks for it
+  dea scale shop --sleep-after off`,
 		Args: takes("APP"),
 		RunE: connected(func(ctx context.Context, s *session, args []string) error {
 			if scale == (api.Scale{Process: scale.Process}) {
@@ -72,6 +74,7 @@ func scaleCommand() *cobra.Command {
 		}),
 	}
 	addScaleFlags(cmd.Flags(), &scale.Instances, &scale.MemoryMB, &scale.DiskMB)
+	cmd.Flags().Var(sleepFlag(&scale.SleepAfterSeconds), "sleep-after", "stop web after this long without a request, such as 15m, until the next; or off")
 	cmd.Flags().StringVar(&scale.Process, "process", api.ProcessWeb, "the process `TYPE`")
 	return cmd
 }

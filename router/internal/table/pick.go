@@ -36,6 +36,7 @@ type Server struct {
 	backend.Pool
 	inFlight    atomic.Int32
 	failedUntil atomic.Int64
+	used        bool // since Active last looked; guarded by the table
 }
 
 // Endpoint is where a request goes.
@@ -55,6 +56,9 @@ func (t *Table) Pick(q *Query) (Endpoint, error) {
 		return Endpoint{}, ErrUnknownRoute
 	}
 	r := t.routes[key]
+	if r.sleeps && (r.turn == 0 || t.sleepers[key].asleep) {
+		return Endpoint{}, t.sleepers[key].await()
+	}
 	e := t.sticky(r, q)
 	if e == nil {
 		if e = t.balance(r, q); e == nil && q.Target != (Target{}) {
@@ -73,6 +77,7 @@ func (t *Table) Pick(q *Query) (Endpoint, error) {
 		t.servers[e.addr] = server
 	}
 	server.inFlight.Add(1)
+	server.used = true
 	return Endpoint{Server: server, Route: r.uri, Addr: id.addr, App: id.app, InstanceID: id.instance, Index: id.index, HTTP2: e.http2}, nil
 }
 

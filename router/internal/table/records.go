@@ -29,6 +29,7 @@ type route struct {
 	expectedUntil   time.Duration
 	turn            ref // the endpoint to try next
 	leastConnection bool
+	sleeps          bool // it has a sleeper
 }
 
 // place is one address under one route.

@@ -24,10 +24,11 @@ type Table struct {
 	pathHosts map[digest]int   // how many routes with a path a host has
 	endpoints endpoints
 	byPlace   map[place]ref
-	byAddr    map[digest]ref     // an address belongs to one app, whichever routes lead to it
-	servers   map[digest]*Server // of the addresses that have had a request
-	retired   []*Server          // to be closed on unlocking
-	nextDue   time.Duration      // nothing expires before
+	byAddr    map[digest]ref      // an address belongs to one app, whichever routes lead to it
+	servers   map[digest]*Server  // of the addresses that have had a request
+	sleepers  map[digest]*sleeper // by route
+	retired   []*Server           // to be closed on unlocking
+	nextDue   time.Duration       // nothing expires before
 }
 
 // New returns an empty table whose entries last for ttl unless they are repeated.
@@ -35,7 +36,7 @@ func New(ttl time.Duration) *Table {
 	return &Table{
 		ttl: ttl, epoch: time.Now(), nextDue: math.MaxInt64,
 		routes: map[digest]route{}, pathHosts: map[digest]int{}, endpoints: endpoints{all: make([]endpoint, 1)},
-		byPlace: map[place]ref{}, byAddr: map[digest]ref{}, servers: map[digest]*Server{},
+		byPlace: map[place]ref{}, byAddr: map[digest]ref{}, servers: map[digest]*Server{}, sleepers: map[digest]*sleeper{},
 	}
 }
 
@@ -125,6 +126,7 @@ func (t *Table) Expect(m *protocol.Expectation) {
 		r := t.open(key, uri)
 		r.expectedBy, r.expectedUntil = digestOf(string(m.App)), t.now()+t.ttl
 		t.nextDue = min(t.nextDue, r.expectedUntil)
+		t.setSleep(key, m)
 		t.store(key, r)
 	}
 }
@@ -161,6 +163,11 @@ func (t *Table) open(key digest, uri string) route {
 
 // store drops a route that has no endpoint and is not expected.
 func (t *Table) store(key digest, r route) {
+	t.sleepers[key].stir()
+	if r.expectedUntil == 0 {
+		delete(t.sleepers, key)
+	}
+	r.sleeps = t.sleepers[key] != nil
 	if r.turn != 0 || r.expectedUntil != 0 {
 		t.routes[key] = r
 		return
