@@ -43,8 +43,8 @@ func (h PushHeader) write(to io.Writer) error {
 // sent hashes as they come, and returns the rest of the push, and what follows the line.
 func ReadPushHeader(body io.Reader, limit int64, file func(File) error, sent func(Hash) error) (push Push, contents *bufio.Reader, err error) {
 	buffered := bufio.NewReaderSize(body, 64<<10)
-	decoder := strictDecoder(io.LimitReader(buffered, limit))
-	others := map[string]json.RawMessage{}
+	decoder := newItemDecoder(io.LimitReader(buffered, limit), maxSettingsBytes)
+	others, size := map[string]json.RawMessage{}, 0
 	err = eachField(decoder, func(key string) error {
 		switch key {
 		case "files":
@@ -55,6 +55,9 @@ func ReadPushHeader(body io.Reader, limit int64, file func(File) error, sent fun
 		var value json.RawMessage
 		err := decoder.Decode(&value)
 		others[key] = value
+		if size += len(key) + len(value) + 64; size > maxSettingsBytes {
+			return decoder.tooLong()
+		}
 		return err
 	})
 	if err != nil {
@@ -66,7 +69,7 @@ func ReadPushHeader(body io.Reader, limit int64, file func(File) error, sent fun
 	}
 	rest, err := json.Marshal(others)
 	if err == nil {
-		err = strictDecoder(bytes.NewReader(rest)).Decode(&push)
+		err = newItemDecoder(bytes.NewReader(rest), maxSettingsBytes).Decode(&push)
 	}
 	return push, contents, err
 }
@@ -88,7 +91,7 @@ func (h Hashes) Write(to io.Writer) error {
 
 // ReadHashes hands over each hash of a Hashes.
 func ReadHashes(body io.Reader, take func(Hash) error) error {
-	decoder := json.NewDecoder(body)
+	decoder := newItemDecoder(body, 1<<20)
 	return eachField(decoder, func(key string) error {
 		if key != "hashes" {
 			return fmt.Errorf("unknown field %.100q", key)
@@ -97,10 +100,35 @@ func ReadHashes(body io.Reader, take func(Hash) error) error {
 	})
 }
 
-func strictDecoder(from io.Reader) *json.Decoder {
-	decoder := json.NewDecoder(from)
-	decoder.DisallowUnknownFields()
-	return decoder
+// maxSettingsBytes bounds the part of a push that is held in memory, most of which is its local buildpacks' listings.
+const maxSettingsBytes = 16 << 20
+
+// itemDecoder refuses unknown fields, and a value that it would need more than its limit to hold.
+type itemDecoder struct {
+	*json.Decoder
+	from        io.Reader
+	read, limit int64
+}
+
+func newItemDecoder(from io.Reader, limit int64) *itemDecoder {
+	d := &itemDecoder{from: from, limit: limit}
+	d.Decoder = json.NewDecoder(d)
+	d.DisallowUnknownFields()
+	return d
+}
+
+// Read is for the decoder within.
+func (d *itemDecoder) Read(buffer []byte) (int, error) {
+	if d.read-d.InputOffset() > d.limit {
+		return 0, d.tooLong()
+	}
+	n, err := d.from.Read(buffer)
+	d.read += int64(n)
+	return n, err
+}
+
+func (d *itemDecoder) tooLong() error {
+	return fmt.Errorf("apart from its lists, it is over the limit of %d MB", d.limit>>20)
 }
 
 func writeList[T any](out *bufio.Writer, prefix string, items func(func(T, error) bool)) error {
@@ -122,7 +150,7 @@ func writeList[T any](out *bufio.Writer, prefix string, items func(func(T, error
 	return out.WriteByte(']')
 }
 
-func readList[T any](decoder *json.Decoder, take func(T) error) error {
+func readList[T any](decoder *itemDecoder, take func(T) error) error {
 	return eachWithin(decoder, '[', func() error {
 		var item T
 		if err := decoder.Decode(&item); err != nil {
@@ -132,7 +160,7 @@ func readList[T any](decoder *json.Decoder, take func(T) error) error {
 	})
 }
 
-func eachField(decoder *json.Decoder, read func(key string) error) error {
+func eachField(decoder *itemDecoder, read func(key string) error) error {
 	return eachWithin(decoder, '{', func() error {
 		key, err := decoder.Token()
 		if err != nil {
@@ -143,7 +171,7 @@ func eachField(decoder *json.Decoder, read func(key string) error) error {
 }
 
 // eachWithin calls read for each member of an object or an array. Like encoding/json, it takes null for an empty list.
-func eachWithin(decoder *json.Decoder, open json.Delim, read func() error) error {
+func eachWithin(decoder *itemDecoder, open json.Delim, read func() error) error {
 	token, err := decoder.Token()
 	switch {
 	case err != nil || token == nil && open == '[':
