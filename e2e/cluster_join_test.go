@@ -52,11 +52,8 @@ func TestAWorkerJoins(t *testing.T) {
 		if logs := first.Dea("logs", "shop"); !strings.Contains(logs, "web.0") || !strings.Contains(logs, "web.1") {
 			t.Errorf("dea logs lacks an instance:\n%s", logs)
 		}
-		client := readDataFile[api.Config](t, first, "client.json")
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM([]byte(client.CA))
-		portsNeedTLS(t, first, &tls.Config{RootCAs: roots})
-		machinesAreClosed(t, first, worker, client.Registry)
+		portsNeedTLS(t, first)
+		machinesAreClosed(t, first, worker, readDataFile[api.Config](t, first, "client.json").Registry)
 
 		for _, flags := range [][]string{{"--join", token}, nil} {
 			worker.End(syscall.SIGUSR1)
@@ -66,7 +63,7 @@ func TestAWorkerJoins(t *testing.T) {
 
 		own := readDataFile[credential](t, worker, "cluster.json")
 		connect := func(user string, options ...nats.Option) (*nats.Conn, error) {
-			dialer := tlsDialer{&tls.Config{RootCAs: roots}}
+			dialer := tlsDialer{trustOf(t, first)}
 			return nats.Connect(first.IP, append(options, nats.SetCustomDialer(dialer), nats.UserInfo(user, own.Secret), nats.NoReconnect())...)
 		}
 		if _, err := connect("store-" + own.ID); !errors.Is(err, nats.ErrAuthorization) {
@@ -93,10 +90,17 @@ func TestAWorkerJoins(t *testing.T) {
 	})
 }
 
+func trustOf(t *testing.T, controller *testbed.Machine) *tls.Config {
+	t.Helper()
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(readDataFile[api.Config](t, controller, "client.json").CA))
+	return &tls.Config{RootCAs: roots}
+}
+
 type tlsDialer struct{ config *tls.Config }
 
 func (d tlsDialer) Dial(network, address string) (net.Conn, error) {
-	return tls.Dial(network, address, d.config)
+	return (&tls.Dialer{Config: d.config}).Dial(network, address)
 }
 
 // refusedJoins leaves the token unused.
@@ -112,11 +116,11 @@ func refusedJoins(t *testing.T, m *testbed.Machine, token string) {
 	wantRefusal(t, m.Try("up", "--data", m.DataDir, "--join", token), 2, "--advertise")
 }
 
-func portsNeedTLS(t *testing.T, controller *testbed.Machine, trust *tls.Config) {
+func portsNeedTLS(t *testing.T, controller *testbed.Machine) {
 	t.Helper()
 	for _, port := range []string{"4222", "8070", "8761"} {
 		address := net.JoinHostPort(controller.IP, port)
-		conn, err := tls.Dial("tcp", address, trust)
+		conn, err := tls.Dial("tcp", address, trustOf(t, controller))
 		testbed.Must(t, err)
 		conn.Close()
 		if status, _, err := testbed.Fetch("http://"+address, ""); err == nil {

@@ -134,6 +134,7 @@ func (n *servers) moveStore(replicas *nats.Conn) error {
 			return err
 		}
 		// Restarted with nobody led to it, the store has every write that it acknowledged, and takes no more.
+		n.cfg.Log.Info("the store is closed for the copy; apps serve on")
 		began := time.Now()
 		n.door.Lead(nil)
 		n.single.Close()
@@ -196,15 +197,20 @@ func (n *servers) serveReplica() error {
 func (m *Machine) Patiently(run func(context.Context, func()) error) func(context.Context, func()) error {
 	return func(ctx context.Context, ready func()) error {
 		ready = sync.OnceFunc(ready)
-		if m.cfg.Token != nil && !m.state.Load().Grown && len(m.Roster().Controllers(0)) == Seats {
-			select {
-			case <-m.grown:
-			case <-time.After(growthWait):
-				m.cfg.Log.Warn("the store is not replicated yet; the first machine's log says when it is")
-			case <-ctx.Done():
-			}
-		}
+		m.growthAwaited.Do(func() { m.awaitGrowth(ctx) })
 		defer time.AfterFunc(quorumWait, ready).Stop()
 		return run(ctx, ready)
+	}
+}
+
+func (m *Machine) awaitGrowth(ctx context.Context) {
+	if m.cfg.Token == nil || len(m.Roster().Controllers(0)) < Seats {
+		return
+	}
+	select {
+	case <-m.grown:
+	case <-time.After(growthWait):
+		m.cfg.Log.Warn("the store is not replicated yet; the first machine's log says when it is")
+	case <-ctx.Done():
 	}
 }

@@ -59,6 +59,8 @@ type Machine struct {
 	failed     chan error    // what ends Run
 	grown      chan struct{} // closed once this machine serves a replica
 
+	growthAwaited sync.Once
+
 	state atomic.Pointer[state]
 
 	mu       sync.Mutex // held to change the state, and while the watchers hear of it

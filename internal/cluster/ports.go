@@ -48,9 +48,13 @@ func (m *Machine) listen() (err error) {
 
 func (m *Machine) accept(addr, setting string, serve func(net.Conn)) error {
 	listener, err := listen.TCP(addr, setting)
-	if err != nil {
-		return err
+	if err == nil {
+		m.serve(listener, serve)
 	}
+	return err
+}
+
+func (m *Machine) serve(listener net.Listener, serve func(net.Conn)) {
 	context.AfterFunc(m.life, func() { listener.Close() })
 	m.background.Go(func() {
 		for m.life.Err() == nil {
@@ -66,7 +70,6 @@ func (m *Machine) accept(addr, setting string, serve func(net.Conn)) error {
 			})
 		}
 	})
-	return nil
 }
 
 // unwrapTo shakes hands only once the part has answered, so that a client passes over a controller that is not serving.

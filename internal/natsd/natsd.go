@@ -67,6 +67,7 @@ const routePing, routePingsLost = time.Second, 3
 
 func (r *Routes) configure(options *server.Options) {
 	options.ServerName = r.Name
+	options.ReconnectErrorReports = server.DEFAULT_CONNECT_ERROR_REPORTS // a peer that is down is logged hourly, not at each try
 	options.Cluster = server.ClusterOpts{
 		Name: "dea", Host: r.Listen.Addr().String(), Port: int(r.Listen.Port()), TLSConfig: r.TLS, TLSTimeout: handshakeLimit.Seconds(),
 		NoAdvertise: true, PingInterval: routePing, MaxPingsOut: routePingsLost,

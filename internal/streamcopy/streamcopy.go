@@ -31,6 +31,8 @@ func Names(ctx context.Context, js jetstream.JetStream) (names []string, err err
 
 // Each visits the messages from a sequence on, without the conditions under which they were once written.
 func Each(ctx context.Context, stream jetstream.Stream, from uint64, visit func(sequence uint64, msg *nats.Msg) error) error {
+	// This has the handle ask the stream's leader. A direct read may be stale, and comes with headers added.
+	stream.CachedInfo().Config.AllowDirect = false
 	for next := max(from, 1); ; {
 		stored, err := stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(">"))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {

@@ -20,7 +20,8 @@ var (
 // conn is an HTTP/1.1 connection to an app.
 type conn struct {
 	socket.Conn
-	expires time.Duration // while idle
+	expires   time.Duration // while idle
+	impatient bool          // see expectAcknowledgement
 
 	// These are ask's, kept here so that it allocates nothing.
 	question question

@@ -21,7 +21,7 @@ type Failure struct {
 	Err         error
 	Unsent      bool // the app saw nothing, so any request may go elsewhere
 	Repeatable  bool // the app may have seen it, but this request is safe to send again
-	Unreachable bool // no connection could be made
+	Unreachable bool // no connection could be made, or its machine went silent
 	Reused      bool // on a connection that had been idle, so the endpoint may be sound
 }
 

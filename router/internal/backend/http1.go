@@ -63,7 +63,7 @@ func (l *http1Leg) send(x *Exchange, pool *Pool) *Failure {
 	}
 	if err := l.readFinalHead(); err != nil {
 		x.finish(false)
-		return &Failure{Err: err, Repeatable: !l.heard && x.repeatable(), Reused: reused}
+		return &Failure{Err: err, Repeatable: !l.heard && x.repeatable(), Reused: reused, Unreachable: wentUnacknowledged(err)}
 	}
 	return nil
 }
@@ -87,6 +87,9 @@ func (l *http1Leg) deliver(request []byte, headSize int, await bool) (reused boo
 		if err := l.x.dog.guard(l.conn); err != nil {
 			l.conn.Close()
 			return false, &Failure{Err: err}
+		}
+		if reused { // a dial has just shown the other machine to be up
+			l.conn.expectAcknowledgement(await && l.x.upgrade == "" && len(request) <= smallRequest)
 		}
 		// An app that has the head may have answered it, even if it did not take the body.
 		written, err := l.conn.ask(request, await)
