@@ -28,18 +28,17 @@ type stream struct {
 	to      patientWriter
 	idle    *time.Timer
 	ended   bool
+	revoked context.Context
 	unwatch func() bool
 }
 
 func newStream(w http.ResponseWriter, r *http.Request) *stream {
 	w.Header().Set("Content-Type", linesType)
-	s := &stream{to: patientWriter{w: w}}
+	s := &stream{to: patientWriter{w: w}, revoked: callerOf(r).token.revoked}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = time.AfterFunc(keepAlive, func() { s.send(api.Progress{}) })
-	s.unwatch = context.AfterFunc(callerOf(r).token.revoked, func() {
-		s.send(api.Progress{Error: &api.Error{Status: errRevoked.status, Message: errRevoked.message}})
-	})
+	s.unwatch = context.AfterFunc(s.revoked, s.endIfRevoked)
 	return s
 }
 
@@ -61,7 +60,14 @@ func (s *stream) stepf(format string, args ...any) {
 
 func (s *stream) output(data []byte) { s.send(api.Progress{Output: data}) }
 
+func (s *stream) endIfRevoked() {
+	if s.revoked.Err() != nil {
+		s.send(api.Progress{Error: &api.Error{Status: errRevoked.status, Message: errRevoked.message}})
+	}
+}
+
 func (s *stream) close() {
+	s.endIfRevoked() // the handler may have noticed first
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = true

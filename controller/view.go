@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/url"
 	"reflect"
@@ -133,9 +132,6 @@ func (l *leader) serveWatch(w http.ResponseWriter, r *http.Request) error {
 		case <-changed:
 		case <-report.Changed:
 		case <-r.Context().Done():
-			if errors.Is(context.Cause(r.Context()), errRevoked) {
-				out.send(api.Progress{Error: l.explain(errRevoked)})
-			}
 			return nil
 		case <-l.ctx.Done():
 			out.send(api.Progress{Error: l.explain(l.ctx.Err())})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dea/internal/api"
+	"dea/internal/protocol"
 )
 
 const (
@@ -22,35 +23,47 @@ type History struct {
 	apps map[string]map[string][]api.UsageSample // by the app's id, then by process type
 }
 
-// Add notes the usage of an app's instances.
+// Add notes the usage of an app's instances. A process type that has ceased to run uses nothing.
 func (h *History) Add(app api.App) {
 	now := time.Now().UTC()
-	totals := map[string]api.UsageSample{}
+	totals, running := map[string]api.UsageSample{}, map[string]bool{}
 	for _, in := range app.Instances {
+		running[in.Process] = running[in.Process] || in.State == string(protocol.Running)
 		if in.Usage != nil {
 			total := totals[in.Process]
 			totals[in.Process] = api.UsageSample{Time: now, CPU: total.CPU + in.Usage.CPU, Memory: total.Memory + in.Usage.Memory}
 		}
 	}
-	if len(totals) == 0 {
-		return
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for process := range h.apps[app.ID] {
+		if !running[process] {
+			totals[process] = api.UsageSample{Time: now}
+		}
+	}
 	if h.apps == nil {
 		h.apps = map[string]map[string][]api.UsageSample{}
 	}
-	if h.apps[app.ID] == nil {
-		h.apps[app.ID] = map[string][]api.UsageSample{}
-	}
 	for process, total := range totals {
-		samples := h.apps[app.ID][process]
-		if n := len(samples); n >= 2 && samples[n-1].Time.Sub(samples[n-2].Time) < step {
-			samples = samples[:n-1]
+		if h.apps[app.ID] == nil {
+			h.apps[app.ID] = map[string][]api.UsageSample{}
 		}
-		h.apps[app.ID][process] = append(samples, total)
+		h.apps[app.ID][process] = extend(h.apps[app.ID][process], total)
 	}
 }
+
+// extend replaces the last sample if that came too soon to stay, or lies within a stretch of nothing.
+func extend(samples []api.UsageSample, next api.UsageSample) []api.UsageSample {
+	if n := len(samples); n >= 2 {
+		before, last := samples[n-2], samples[n-1]
+		if last.Time.Sub(before.Time) < step || !used(before) && !used(last) && !used(next) {
+			samples = samples[:n-1]
+		}
+	}
+	return append(samples, next)
+}
+
+func used(sample api.UsageSample) bool { return sample.Memory > 0 || sample.CPU > 0 }
 
 // Of gives an app's samples, by the name of the process type.
 func (h *History) Of(appID string) []api.UsageSeries {
@@ -63,16 +76,15 @@ func (h *History) Of(appID string) []api.UsageSeries {
 	return all
 }
 
-// Expire forgets what is older than an hour, and so in time the apps that are gone.
+// Expire forgets what is older than an hour, and so in time the apps that are gone or do not run.
 func (h *History) Expire() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for id, processes := range h.apps {
 		for process, samples := range processes {
-			if first := slices.IndexFunc(samples, func(s api.UsageSample) bool { return time.Since(s.Time) <= kept }); first < 0 {
+			samples = slices.DeleteFunc(samples, func(s api.UsageSample) bool { return time.Since(s.Time) > kept })
+			if processes[process] = samples; !slices.ContainsFunc(samples, used) {
 				delete(processes, process)
-			} else {
-				processes[process] = samples[first:]
 			}
 		}
 		if len(processes) == 0 {

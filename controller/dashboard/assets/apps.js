@@ -2,7 +2,8 @@ import { h, patch } from "./dom.js";
 import { MB, ago, appLink, badge, bytes, empty, filterBox, instanceName, muted, outLink, sum, table, tone } from "./parts.js";
 
 const shownDots = 12;
-const wanted = (app) => (app.state === "stopped" ? 0 : sum(app.processes, (process) => process.instances));
+const rests = (app, process) => app.state === "stopped" || (app.asleep_since && process.type === "web");
+const wanted = (app) => sum(app.processes, (process) => (rests(app, process) ? 0 : process.instances));
 const running = (app) => sum(app.processes, (process) => process.running);
 const memory = (app) => MB * sum(app.processes, (process) => process.running * process.memory_mb);
 const troubled = (app) => app.state === "degraded";

@@ -3,7 +3,6 @@ import { clock, muted } from "./parts.js";
 
 const width = 1000, height = 100, colours = 5;
 const shortestSpan = 60e3;
-const longestStep = 10 * 60e3; // past it, the instances were not running, and the line breaks
 
 // plot draws one line for each process type. Its scale is unit times a power of two, which halves to a round number.
 export function plot(title, valueOf, show, unit) {
@@ -12,7 +11,7 @@ export function plot(title, valueOf, show, unit) {
     viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": `${title} over time`,
     pointermove: (event) => point(event.offsetX / area.clientWidth), pointerleave: () => point(null),
   });
-  const element = h("figure.card.plot", h("figcaption", h("strong", title), legend), scale, area, times);
+  const element = h("figure.card.plot", { hidden: true }, h("figcaption", h("strong", title), legend), scale, area, times);
   let series = [], pointed = null;
 
   function point(share) {
@@ -24,10 +23,8 @@ export function plot(title, valueOf, show, unit) {
     series = history;
     const lines = history.map(({ process, samples }) => ({ process, points: samples.map((sample) => ({ time: Date.parse(sample.time), value: valueOf(sample) })) }));
     const all = lines.flatMap((line) => line.points);
-    if (all.length === 0) {
-      patch(legend, muted("no instance has run in the last hour"));
-      return [scale, area, times].forEach((part) => patch(part));
-    }
+    element.hidden = all.length === 0;
+    if (element.hidden) return;
     const end = all.reduce((last, { time }) => Math.max(last, time), 0);
     const start = all.reduce((first, { time }) => Math.min(first, time), end - shortestSpan);
     const top = unit * 2 ** Math.ceil(Math.log2(all.reduce((most, { value }) => Math.max(most, 1.1 * value / unit), 1)));
@@ -40,21 +37,13 @@ export function plot(title, valueOf, show, unit) {
     patch(legend, lines.map(({ process, points }, i) => h(`span.series${i % colours}`, h("i"), muted(process), show(nearest(points).value))));
     patch(area,
       svg("path", { class: "grid", d: [0, height / 2, height].map((level) => `M0 ${level}H${width}`).join("") }),
-      lines.map(({ points }, i) => svg("g", { class: `series${i % colours}` }, runs(points).map((run) => {
-        const d = "M" + [run[0], ...run].map(({ time, value }) => `${x(time)} ${y(value)}`).join("L");
-        return [svg("path", { class: "under", d: `${d}V${height}H${x(run[0].time)}Z` }), svg("path", { class: "line", d })];
-      }))),
+      lines.map(({ points }, i) => {
+        const d = "M" + [points[0], ...points].map(({ time, value }) => `${x(time)} ${y(value)}`).join("L"); // a lone point is a dot
+        return svg("g", { class: `series${i % colours}` },
+          svg("path", { class: "under", d: `${d}V${height}H${x(points[0].time)}Z` }), svg("path", { class: "line", d }));
+      }),
       pointed !== null && svg("path", { class: "cursor", d: `M${x(moment)} 0V${height}` }));
   }
 
   return { element, draw };
-}
-
-function runs(points) {
-  const all = [];
-  points.forEach((point, i) => {
-    if (i === 0 || point.time - points[i - 1].time > longestStep) all.push([]);
-    all.at(-1).push(point);
-  });
-  return all;
 }
