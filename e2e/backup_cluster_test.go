@@ -7,6 +7,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"dea/internal/natsd"
 	"dea/internal/testbed"
 )
 
@@ -50,8 +53,26 @@ func TestAWorkersRouterOutlastsItsAgentAndAClusterIsRestored(t *testing.T) {
 		worker.Dea("clean", "--delete-data")
 		restored := c.Add()
 		restored.Dea("restore", file, "--data", restored.DataDir)
+		wantEqual(t, "the nodes that a restored controller waits for", storedRecord(t, restored.DataDir, "nodes"), "[]")
 		restored.Boot()
 		worker.Boot("--join", restored.JoinToken(false))
 		awaitServedBy(t, worker, awaitRunning(t, restored, "shop", 2))
 	})
+}
+
+// storedRecord reads one from the store of a platform that is not running.
+func storedRecord(t *testing.T, dataDir, key string) string {
+	server, err := natsd.Start(natsd.Config{Addr: "127.0.0.1:0", Dir: filepath.Join(dataDir, "nats"), BusPassword: "bus", StorePassword: "store"}, testbed.Logger(t))
+	testbed.Must(t, err)
+	defer server.Close()
+	conn, err := server.Connect(natsd.Store, "test", testbed.Logger(t))
+	testbed.Must(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn.Conn, jetstream.WithDefaultTimeout(testbed.Patience))
+	testbed.Must(t, err)
+	records, err := js.KeyValue(t.Context(), "dea")
+	testbed.Must(t, err)
+	record, err := records.Get(t.Context(), key)
+	testbed.Must(t, err)
+	return string(record.Value())
 }

@@ -15,8 +15,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
+	"dea/controller"
 	"dea/internal/backup"
 	"dea/internal/cli"
+	"dea/internal/cluster"
 	"dea/internal/install"
 	"dea/internal/natsd"
 )
@@ -105,7 +107,7 @@ func restore(ctx context.Context, dataDir string, input io.Reader) (header backu
 	if err := writePrivate(filepath.Join(in.Dir, "secrets.json"), header.Secrets); err != nil {
 		return header, err
 	}
-	return header, os.Rename(staged, filepath.Join(in.Dir, "nats"))
+	return header, os.Rename(staged, filepath.Join(in.Dir, cluster.SingleDir))
 }
 
 func fillStore(ctx context.Context, dir string, input io.Reader) (header backup.Header, err error) {
@@ -124,5 +126,8 @@ func fillStore(ctx context.Context, dir string, input io.Reader) (header backup.
 	if err != nil {
 		return header, err
 	}
-	return backup.Restore(ctx, js, input)
+	if header, err = backup.Restore(ctx, js, input); err != nil {
+		return header, err
+	}
+	return header, controller.ForgetNodes(ctx, store)
 }
