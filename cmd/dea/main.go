@@ -14,8 +14,9 @@ func main() { os.Exit(cli.Execute(rootCommand())) }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "dea",
-		Short: "Push an app's source, and it runs in a container behind a router",
+		Use:     "dea",
+		Short:   "Push an app's source, and it runs in a container behind a router",
+		Example: "  sudo dea up      # on Linux; or use another machine's platform with dea login\n  dea push shop\n  dea logs shop -f",
 	}
 	root.AddGroup(
 		&cobra.Group{ID: cli.GroupApps, Title: "Apps:"},

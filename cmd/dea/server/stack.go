@@ -21,6 +21,7 @@ func stackCommand() *cobra.Command {
 	group := &cobra.Command{
 		Use:     "stack",
 		Short:   "Add, list and remove the root filesystems that this machine's apps run on",
+		Example: "  sudo dea stack add node node:22\n  sudo dea stack list",
 		GroupID: cli.GroupOperator,
 	}
 	data := addDataFlag(group.PersistentFlags())
