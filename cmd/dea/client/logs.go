@@ -48,7 +48,7 @@ Each line begins with its time, process, index, instance and stream.`,
 		if query.Since > 0 && !cmd.Flags().Changed("lines") {
 			query.Lines = api.MaxLogLines
 		}
-		out := &logPrinter{Writer: bufio.NewWriterSize(s.out, 64<<10), asJSON: asJSON, colour: isTerminal(s.out) && os.Getenv("NO_COLOR") == ""}
+		out := &logPrinter{Writer: bufio.NewWriterSize(s.out, 64<<10), asJSON: asJSON, colour: coloured(s.out)}
 		if !query.Follow {
 			return s.recentLogs(ctx, args[0], query, out)
 		}

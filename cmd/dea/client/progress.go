@@ -15,14 +15,16 @@ import (
 
 // progress is standard error: steps, warnings, a build's output and the upload's bar.
 type progress struct {
-	to       io.Writer
-	terminal bool
-	output   plain.Lines
-	drawn    time.Time // when the bar was; zero if none is on the screen
+	to          io.Writer
+	terminal    bool
+	colour      bool
+	stopWaiting func() // nil unless the seconds are being counted
+	output      plain.Lines
+	drawn       time.Time // when the bar was; zero if none is on the screen
 }
 
 func newProgress(to io.Writer) *progress {
-	p := &progress{to: to, terminal: isTerminal(to)}
+	p := &progress{to: to, terminal: isTerminal(to), colour: coloured(to)}
 	p.output.Emit = func(lines []string) { fmt.Fprintln(to, strings.Join(lines, "\n")) }
 	return p
 }
@@ -34,6 +36,7 @@ func isTerminal(stream any) bool {
 
 // settle ends the line that is being written.
 func (p *progress) settle() {
+	p.endWaiting()
 	if !p.drawn.IsZero() {
 		fmt.Fprintln(p.to)
 		p.drawn = time.Time{}
@@ -41,22 +44,47 @@ func (p *progress) settle() {
 	p.output.Flush()
 }
 
-func (p *progress) sayf(format string, args ...any) {
+func (p *progress) endWaiting() {
+	if p.stopWaiting != nil {
+		p.stopWaiting()
+		p.stopWaiting = nil
+	}
+}
+
+// Styles, as terminals number them.
+const (
+	unstyled = 0
+	bold     = 1
+	yellow   = 33
+)
+
+func (p *progress) sayf(format string, args ...any) { p.say(unstyled, fmt.Sprintf(format, args...)) }
+
+func (p *progress) say(style int, text string) {
 	p.settle()
-	fmt.Fprintln(p.to, plain.Line(fmt.Sprintf(format, args...)))
+	if text = plain.Line(text); p.colour && style != unstyled {
+		text = fmt.Sprintf("\x1b[%dm%s\x1b[0m", style, text)
+	}
+	fmt.Fprintln(p.to, text)
 }
 
 func (p *progress) warn(warnings ...string) {
 	for _, warning := range warnings {
-		p.sayf("Warning: %s", warning)
+		p.say(yellow, "Warning: "+warning)
 	}
 }
 
 func (p *progress) watch(event api.Progress) {
-	if event.Step != "" {
-		p.sayf("%s", event.Step)
+	p.endWaiting()
+	if warning, ok := strings.CutPrefix(event.Step, "Warning: "); ok {
+		p.warn(warning)
+	} else if event.Step != "" {
+		p.say(bold, event.Step)
 	}
 	_, _ = p.output.Write(event.Output) // it never fails
+	if p.terminal {
+		p.stopWaiting = showWaiting(p.to)
+	}
 }
 
 func (p *progress) upload(u api.Upload) {
