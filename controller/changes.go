@@ -176,6 +176,8 @@ func (op *operation) rollback(to api.Rollback) error {
 			return refusef(http.StatusConflict, "release %d is from before the first build, and has nothing to run", target.Number)
 		}
 		op.out.stepf("Rolling back to release %d", target.Number)
-		return op.redeploy(now, target.draft(fmt.Sprintf("rollback to %d", target.Number)))
+		next := target.draft(fmt.Sprintf("rollback to %d", target.Number))
+		next.Services = now.base().Services // only an operator binds and unbinds
+		return op.redeploy(now, next)
 	})
 }

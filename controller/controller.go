@@ -52,6 +52,8 @@ type Config struct {
 	RouteAPI bool
 	// Registries are the service URLs, without credentials, that an app which asks for the registry is given.
 	Registries []string
+	// Closed are the platform's other listeners, for which an egress rule is refused rather than left without effect.
+	Closed []netip.AddrPort
 	// StoreDir is the store's folder, if it is on this machine. Uploads are refused before they fill its disk.
 	StoreDir string
 	// Cluster is this machine's place in one that dea up made, or nil.

@@ -103,7 +103,7 @@ func (l *leader) keepPeersOpen() {
 		// Resting in proportion keeps the looks through many apps to a small part of the time.
 		rest := min(50*time.Since(began), time.Second)
 		for _, a := range touched {
-			if len(l.stateOf(a).record.Calls) > 0 || slices.ContainsFunc(l.addresses.of(a.id), func(e protocol.Endpoint) bool { return e.Calls }) {
+			if len(l.stateOf(a).record.Calls)+len(l.liveEgress(a)) > 0 || slices.ContainsFunc(l.addresses.of(a.id), func(e protocol.Endpoint) bool { return e.Calls }) {
 				l.sendPeers(a)
 			}
 		}
@@ -144,7 +144,7 @@ func (l *leader) appsWhere(wanted func(*app) bool) (apps []*app) {
 func (l *leader) sendPeers(a *app) {
 	l.dispatching.Lock()
 	defer l.dispatching.Unlock()
-	l.bus.Send(protocol.SubjectPeers, protocol.SetPeers{App: a.id, Peers: l.peersOf(a)})
+	l.bus.Send(protocol.SubjectPeers, protocol.SetPeers{App: a.id, Peers: l.peersOf(a), Egress: l.liveEgress(a)})
 }
 
 // callees leaves out the apps that have been deleted.
@@ -175,7 +175,7 @@ func (l *leader) peersOf(a *app) protocol.Peers {
 // discovery completes a start message. The caller holds l.dispatching.
 func (l *leader) discovery(start protocol.Start) (d protocol.Discovery) {
 	if a := l.appByID(start.App); a != nil {
-		d.Peers = l.peersOf(a)
+		d.Peers, d.Egress = l.peersOf(a), l.liveEgress(a)
 	}
 	for _, pair := range start.Env {
 		switch name, value, _ := strings.Cut(pair, "="); name {
@@ -220,6 +220,7 @@ func (l *leader) serveEgress(_ http.ResponseWriter, r *http.Request) ([]api.Egre
 		for _, callee := range l.callees(a) {
 			all = append(all, api.Egress{From: a.name, App: callee.name})
 		}
+		all = append(all, l.addressEgress(a)...)
 	}
 	return all, nil
 }
@@ -250,6 +251,12 @@ func (l *leader) changeEgress(from *app, r *http.Request) (api.Egress, error) {
 	} else {
 		l.recordBy(callerOf(r), from, "egress", "it may no longer call %s", to.name)
 	}
+	l.applyEgress(r.Context(), from)
+	return api.Egress{From: from.name, App: to.name}, nil
+}
+
+// applyEgress returns once the nodes that can be reached have changed what the app may call.
+func (l *leader) applyEgress(ctx context.Context, from *app) {
 	l.sendPeers(from)
 	// An agent takes its messages in order, so an answer to this one follows the change.
 	var ids []string
@@ -258,6 +265,5 @@ func (l *leader) changeEgress(from *app, r *http.Request) (api.Egress, error) {
 			ids = append(ids, endpoint.ID)
 		}
 	}
-	l.find(r.Context(), protocol.FindDroplet{Filter: protocol.Filter{App: from.id, Instances: ids}}, len(ids))
-	return api.Egress{From: from.name, App: to.name}, nil
+	l.find(ctx, protocol.FindDroplet{Filter: protocol.Filter{App: from.id, Instances: ids}}, len(ids))
 }

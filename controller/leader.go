@@ -34,6 +34,7 @@ type leader struct {
 	install   install
 	scheduler *scheduler.Scheduler
 	addresses *addressBook
+	services  serviceBook
 	tokens    tokenBook
 	usage     dashboard.History
 
@@ -135,6 +136,7 @@ func (l *leader) load() error {
 	}
 	err = errors.Join(
 		l.loadTokens(),
+		l.loadServices(),
 		store.Load(l.ctx, l.term.Store, "app.*", func(_ string, record appRecord) { l.admit(record) }),
 		store.Load(l.ctx, l.term.Store, "release.*.*", func(key string, r *release) {
 			a := owner(key)
@@ -169,6 +171,7 @@ func (l *leader) run() {
 	background.Go(l.watchActivity)
 	background.Go(l.followEndpoints)
 	background.Go(l.keepPeersOpen)
+	background.Go(l.followServiceNames)
 	background.Go(l.saveEvents)
 	background.Go(l.sampleUsage)
 	background.Go(l.collectLogs)

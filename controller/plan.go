@@ -72,7 +72,7 @@ func (p process) limits() protocol.Limits {
 func (r *release) template(appName, name string) protocol.Start {
 	p := r.settings(name)
 	start := protocol.Start{
-		Name: appName, Limits: p.limits(), Env: r.environment(), Services: []protocol.Service{}, Stack: r.Stack,
+		Name: appName, Limits: p.limits(), Env: r.environment(), Services: r.unfilled(), Stack: r.Stack,
 		Command: p.Command, HealthCheckTimeout: p.Timeout, HealthCheck: p.HealthCheck, RouteProtocol: r.RouteProtocol, CollectLogs: true,
 	}
 	if r.Droplet != nil {

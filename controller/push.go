@@ -82,6 +82,9 @@ func (l *leader) receive(ctx context.Context, name string, w http.ResponseWriter
 		return err
 	}
 	now := p.pins.stateOf(name)
+	if err := p.admitBindings(callerOf(r), now); err != nil {
+		return err
+	}
 	if err := l.vet(name, now, p); err != nil {
 		return err
 	}
@@ -147,7 +150,7 @@ func (p *push) storeBuildpacks() error {
 // draft lays the push's settings over the app's. It has no droplet yet.
 func (p *push) draft(now state) (*release, counts, error) {
 	next, instances := now.base().draft("push"), cloneMap(now.record.Counts)
-	next.Droplet, next.Prepared = nil, false
+	next.Droplet, next.Prepared, next.Services = nil, false, withNames(next.Services, p.Services...)
 	next.Stack, next.RouteProtocol = cmp.Or(p.Stack, next.Stack), cmp.Or(p.RouteProtocol, next.RouteProtocol)
 	if p.buildpacks != nil {
 		next.Buildpacks = p.buildpacks

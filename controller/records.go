@@ -65,8 +65,9 @@ type appRecord struct {
 	// RoutesChosen keeps a push from bringing back the default route once the user has removed it.
 	RoutesChosen bool                  `json:"routes_chosen"`
 	Source       source.Stored         `json:"source"`
-	Caches       map[string]store.Blob `json:"caches"`          // by stack
-	Calls        []protocol.AppID      `json:"calls,omitempty"` // the apps that it may call
+	Caches       map[string]store.Blob `json:"caches"`           // by stack
+	Calls        []protocol.AppID      `json:"calls,omitempty"`  // the apps that it may call
+	Egress       []protocol.EgressRule `json:"egress,omitempty"` // what else an operator has opened to it
 }
 
 func (r appRecord) clone() appRecord {
@@ -105,7 +106,8 @@ type release struct {
 	Processes     map[string]process       `json:"processes"`
 	RouteProtocol protocol.BackendProtocol `json:"route_protocol,omitempty"`
 	NodeLabels    protocol.Labels          `json:"node_labels,omitempty"`
-	Droplet       *droplet                 `json:"droplet"` // nil if it only holds variables for the first push
+	Services      []string                 `json:"services,omitempty"` // by name, in the order of their binding
+	Droplet       *droplet                 `json:"droplet"`            // nil if it only holds variables for the first push
 }
 
 type buildpack struct {

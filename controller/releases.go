@@ -97,7 +97,7 @@ func set[T any](field, chosen *T) {
 
 // check refuses a release whose messages an agent or NATS would drop without a word.
 func (l *leader) check(r *release) error {
-	if err := l.checkDiscovery(r); err != nil {
+	if err := cmp.Or(l.checkDiscovery(r), l.checkServices(r)); err != nil {
 		return err
 	}
 	for name := range r.Env {

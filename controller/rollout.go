@@ -100,6 +100,7 @@ func (op *operation) rollOut(d deployment) error {
 func (op *operation) awaitInstances(known []scheduler.Instance, patience time.Duration) (scheduler.Status, error) {
 	stalled := time.NewTimer(patience)
 	defer stalled.Stop()
+	slow, told := time.Tick(warningsInterval), map[string]bool{}
 	for healthy, reason := 0, ""; ; {
 		report := op.scheduler.Report(op.app.id)
 		for _, crash := range report.Ended {
@@ -127,6 +128,8 @@ func (op *operation) awaitInstances(known []scheduler.Instance, patience time.Du
 		case <-report.Changed:
 		case <-op.ctx.Done():
 			return report.Status, context.Cause(op.ctx)
+		case <-slow:
+			op.tellWarnings(report.Instances, told)
 		case <-stalled.C:
 			return report.Status, failedf("no instance has come up for %s; see the agents' logs", patience)
 		}
@@ -183,8 +186,11 @@ func (op *operation) giveUp(d deployment, cause error) error {
 			return err
 		}
 	}
-	if failure, ok := errors.AsType[*refusal](cause); ok && failure.status == statusFailed && now.serving() != nil && !now.record.Stopped {
-		failure.message += fmt.Sprintf("; release %d is still serving", now.record.Release)
+	if failure, ok := errors.AsType[*refusal](cause); ok && failure.status == statusFailed {
+		if now.serving() != nil && !now.record.Stopped {
+			failure.message += fmt.Sprintf("; release %d is still serving", now.record.Release)
+		}
+		failure.message += d.release.localhostHint()
 	}
 	return cause
 }

@@ -48,6 +48,15 @@ func apiEndpoints() []endpoint {
 		{"GET /v1/egress", anyToken, answer((*leader).serveEgress), "List who may call whom"},
 		{"PUT /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Let an app call another"},
 		{"DELETE /v1/apps/{app}/egress/{to}", ownApp, aboutApp((*leader).changeEgress), "Stop an app from calling another"},
+		{"PUT /v1/apps/{app}/egress", operatorOnly, addressEgressAction(), "Open an address to an app"},
+		{"DELETE /v1/apps/{app}/egress", operatorOnly, addressEgressAction(), "Close an address that was opened to an app"},
+
+		{"GET /v1/services", anyToken, answer((*leader).serveServices), "List the services, without their credentials"},
+		{"POST /v1/services/{service}", operatorOnly, accept((*leader).createService), "Store a service's credentials"},
+		{"PATCH /v1/services/{service}", operatorOnly, accept((*leader).updateService), "Change a service"},
+		{"DELETE /v1/services/{service}", operatorOnly, answer((*leader).deleteService), "Forget a service that no app is bound to"},
+		{"POST /v1/apps/{app}/bind", operatorOnly, change((*operation).bind), "Roll out a release that has a service"},
+		{"POST /v1/apps/{app}/unbind", operatorOnly, change((*operation).unbind), "Roll out a release that lacks a service"},
 
 		{"POST /v1/join-tokens", operatorOnly, accept((*leader).createJoinToken), "Make a token with which one machine can join the cluster"},
 		{"GET /v1/members", operatorOnly, answer((*leader).serveMembers), "List the machines that have joined"},

@@ -107,7 +107,8 @@ func (op *operation) stagingRequest(task string, p *push, draft *release) protoc
 		request.CacheDownloadURL = op.sign(http.MethodGet, blobPath(cache))
 	}
 	properties := &request.Properties
-	properties.Env, properties.Meta.Command = draft.environment(), web.Command
+	properties.Services, properties.Env, request.Egress = op.supply(draft.unfilled(), draft.environment())
+	request.Egress, properties.Meta.Command = append(request.Egress, op.stateOf(op.app).record.Egress...), web.Command
 	properties.Resources.MemoryMB, properties.Resources.DiskMB, properties.Resources.FDs = web.MemoryMB, web.DiskMB, descriptors
 	for _, b := range draft.Buildpacks {
 		properties.Buildpacks = append(properties.Buildpacks, b.Name)

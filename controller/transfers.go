@@ -68,6 +68,7 @@ func (l *leader) verify(r *http.Request) error {
 func (l *leader) completeStart(start scheduler.Start) protocol.Start {
 	message := start.Message
 	message.DropletURL = l.sign(http.MethodGet, message.DropletURL)
+	message.Services, message.Env, message.Egress = l.supply(message.Services, message.Env)
 	message.Env = processEnv(start.Process, *message.Index, message.Env)
 	message.Discovery = l.discovery(message)
 	return message

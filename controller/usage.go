@@ -21,13 +21,15 @@ func (l *leader) addUsage(ctx context.Context, view *api.App) int {
 	query := protocol.FindDroplet{Filter: protocol.Filter{App: protocol.AppID(view.ID)}, IncludeStats: true}
 	byID := map[string]*api.Instance{}
 	for i, in := range view.Instances {
-		if in.State == string(protocol.Running) && in.Reason == "" {
+		if (in.State == string(protocol.Running) || in.State == string(protocol.Starting) && in.ID != "") && in.Reason == "" {
 			query.Instances, byID[in.ID] = append(query.Instances, in.ID), &view.Instances[i]
 		}
 	}
 	for _, found := range l.find(ctx, query, len(byID)) {
-		if in := byID[found.ID]; in != nil && found.Stats != nil {
-			in.Usage = &found.Stats.Usage
+		if in := byID[found.ID]; in != nil {
+			if in.Warnings = found.Warnings; found.Stats != nil {
+				in.Usage = &found.Stats.Usage
+			}
 		}
 	}
 	l.usage.Add(*view)

@@ -71,6 +71,6 @@ func (l *endpointList) onLocate(reply string) {
 
 func (a *Agent) onPeers(set protocol.SetPeers, _ string) {
 	for _, in := range a.instances.matching(protocol.Filter{App: set.App}) {
-		in.SetPeers(set.Peers)
+		in.SetPeers(set.Peers, set.Egress)
 	}
 }

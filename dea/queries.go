@@ -16,6 +16,9 @@ func (a *Agent) onFindDroplet(request protocol.FindDroplet, reply string) {
 			Agent: a.ID(), InstanceStatus: record.Status(), Staged: "/" + record.ID,
 			FileURI: a.directory.FileURI(), Credentials: a.directory.Credentials(),
 		}
+		if record.Live() {
+			found.Warnings = in.Warnings()
+		}
 		if request.Path != nil {
 			found.FileURIv2 = a.directory.InstanceURL(record.ID, *request.Path)
 		}

@@ -32,6 +32,7 @@ func (a *Agent) reapRegularly(ctx context.Context) {
 			}
 		}, func() time.Duration { return reapInterval })
 	})
+	sweeping.Go(func() { a.watchRefusals(ctx) })
 	repeat(ctx, nil, a.reapCrashes, func() time.Duration { return min(reapInterval, max(a.config.CrashLifetime, time.Second)) })
 }
 

@@ -25,7 +25,7 @@ func TestClientPushesAManifest(t *testing.T) {
 applications:
 - name: one
   <<: *defaults
-  services: [db]
+  sidecars: [db]
   routes:
   - route: first
   health-check-type: http
@@ -43,7 +43,7 @@ applications:
 
 		pushed := d.runs("push", "--vars-file", "secrets.yml", "--var", "odd="+hostile)
 		d.gets(pushed.Stdout, "http://first.localhost:8080\nhttp://two.localhost:8080\n")
-		d.sees(pushed.Stderr, `manifest.yml line 10: "services" is ignored`, `^-----> `)
+		d.sees(pushed.Stderr, `manifest.yml line 10: "sidecars" is ignored`, `^-----> `)
 		d.gets(d.inside("first", `echo $MAX $MEMORY_LIMIT $PASSWORD $ORDER; ls`), "128000000 1536m hunter2 a,profile\nProcfile\nprobe.pl\n")
 		d.gets(d.inside("two", `echo $MAX $MEMORY_LIMIT; printf %s "$ODD"`), "128000000 64m\n"+hostile)
 		d.sees(d.runs("env", "list", "one").Stdout, "^MAX=128000000$")

@@ -72,6 +72,10 @@ func (t *task) explain(ctx context.Context, err error) *failure {
 		return fail(protocol.StagingOutOfDisk, "the app, its build and its cache need over %d MB or %d files; push with a larger -k, or clear the cache",
 			t.limits.DiskMB, t.cfg.Inodes)
 	}
+	if failure := *asFailure(err); len(t.refusals) > 0 && failure.cause != nil {
+		failure.cause = fmt.Errorf("%w; %s", failure.cause, t.refusals[0].Explain("APP"))
+		return &failure
+	}
 	return asFailure(err)
 }
 
@@ -88,7 +92,7 @@ func inQuota(err error) error {
 // diagnose notes, while there is a container to ask, whether a script failed for want of memory or disk. A tool may
 // have deleted its files before it gave up, and then only its last words tell.
 func (t *task) diagnose() {
-	t.outOfMemory = t.box.OutOfMemory()
+	t.outOfMemory, t.refusals = t.box.OutOfMemory(), t.box.Refusals()
 	recent := t.log.recent()
 	t.outOfDisk = t.tmp.isFull() || strings.Contains(strings.ToLower(recent[max(0, len(recent)-4096):]), syscall.ENOSPC.Error())
 }

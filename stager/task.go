@@ -13,6 +13,7 @@ import (
 	"dea/internal/archive"
 	"dea/internal/container"
 	"dea/internal/droplet"
+	"dea/internal/network"
 	"dea/internal/promise"
 	"dea/internal/protocol"
 	"dea/internal/stack"
@@ -54,6 +55,7 @@ type task struct {
 	released   releaseInfo
 
 	outOfMemory, outOfDisk bool
+	refusals               []network.Refusal
 	procfile, processes    map[string]string
 
 	contents                   workspace // the droplet, unpacked

@@ -58,6 +58,8 @@ func answer(s *supervisor, conn *initproto.Conn) {
 		started, err = s.theApp()
 	case request.Stop != nil:
 		s.stopAll(request.Stop.Grace)
+	case request.Remark != "":
+		err = s.remark(request.Remark)
 	case request.Signal != 0:
 		err = s.signalApp(request.Signal)
 	default:

@@ -67,6 +67,23 @@ func (s *supervisor) theApp() (*process, error) {
 	return s.app, nil
 }
 
+func (s *supervisor) remark(text string) error {
+	s.mu.Lock()
+	log := s.stderr
+	s.mu.Unlock()
+	if log == nil {
+		return errors.New("setup must come first")
+	}
+	line := initproto.RemarkLine(text)
+	log.mu.Lock()
+	if log.midLine {
+		line = "\n" + line
+	}
+	log.mu.Unlock()
+	log.write([]byte(line))
+	return nil
+}
+
 // reap collects every child that has exited. Orphans become our children too, so having none means that the
 // container is empty.
 func (s *supervisor) reap() {

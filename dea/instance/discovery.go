@@ -20,11 +20,12 @@ import (
 
 // Discovery is how an instance is found, and whom it may call.
 type Discovery struct {
-	Name           string           `json:"name,omitempty"`
-	Address        netip.AddrPort   `json:"address,omitzero"`
-	PasswordDigest string           `json:"password_sha256,omitempty"`
-	Registries     []netip.AddrPort `json:"registries,omitempty"`
-	Peers          protocol.Peers   `json:"peers,omitempty"`
+	Name           string                `json:"name,omitempty"`
+	Address        netip.AddrPort        `json:"address,omitzero"`
+	PasswordDigest string                `json:"password_sha256,omitempty"`
+	Registries     []netip.AddrPort      `json:"registries,omitempty"`
+	Peers          protocol.Peers        `json:"peers,omitempty"`
+	Egress         []protocol.EgressRule `json:"egress,omitempty"` // those that can change
 }
 
 // Endpoint is false until the instance has an address, and once it has ended. One that is stopping keeps its
@@ -34,16 +35,17 @@ func (r *Record) Endpoint() (protocol.Endpoint, bool) {
 	return protocol.Endpoint{
 		ID: r.ID, App: r.App, Name: fmt.Sprintf("%.128s", cmp.Or(d.Name, r.Name)), Index: r.Index, Address: d.Address,
 		Web: r.Process == "web" || r.Process == "" && len(r.URIs) > 0, Routed: r.Routed(), Ending: !r.Live(),
-		Calls: len(d.Peers) > 0, PasswordDigest: d.PasswordDigest,
+		Calls: len(d.Peers)+len(d.Egress) > 0, PasswordDigest: d.PasswordDigest,
 	}, d.Address.IsValid() && (r.Live() || r.State == protocol.Stopping)
 }
 
 var errUnchanged = errors.New("nothing changes")
 
-// SetPeers replaces the addresses of other apps that the instance may call.
-func (in *Instance) SetPeers(peers protocol.Peers) {
+// SetPeers replaces the addresses of other apps that the instance may call, and the egress rules that can change.
+func (in *Instance) SetPeers(peers protocol.Peers, egress []protocol.EgressRule) {
 	err := in.edit(func(r *Record) error {
-		if r.State == protocol.Crashed || r.State == protocol.Stopped || maps.EqualFunc(peers, r.Discovery.Peers, slices.Equal) {
+		same := maps.EqualFunc(peers, r.Discovery.Peers, slices.Equal) && slices.Equal(egress, r.Discovery.Egress)
+		if r.State == protocol.Crashed || r.State == protocol.Stopped || same {
 			return errUnchanged
 		}
 		var revoked []netip.AddrPort
@@ -52,7 +54,10 @@ func (in *Instance) SetPeers(peers protocol.Peers) {
 				revoked = append(revoked, addresses...)
 			}
 		}
-		r.Discovery.Peers = peers
+		if len(peers) != len(r.Discovery.Peers) || !slices.Equal(egress, r.Discovery.Egress) {
+			in.troubles.forgetRefusals()
+		}
+		r.Discovery.Peers, r.Discovery.Egress = peers, egress
 		return in.openPeers(r, revoked)
 	})
 	if err != nil && !errors.Is(err, errUnchanged) {
@@ -70,7 +75,7 @@ func (in *Instance) openPeers(r *Record, revoked []netip.AddrPort) error {
 	for _, addresses := range r.Discovery.Peers {
 		peers = append(peers, addresses...)
 	}
-	err := box.SetPeers(peers, revoked)
+	err := errors.Join(box.SetPeers(peers, revoked), box.SetEgress(slices.Concat(r.Egress, r.Discovery.Egress)))
 	if r.Container != nil {
 		r.Container = new(box.Handle())
 	}

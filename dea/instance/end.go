@@ -18,7 +18,7 @@ const (
 	scriptLimit = time.Minute
 	killLimit   = 10 * time.Second // for dea-init to answer; past it, destroying the container does the rest
 
-	maxDescription = 300 // it rides in every heartbeat
+	maxDescription = 480 // it rides in every heartbeat
 )
 
 // stop leaves an empty container. No step that fails can keep the app alive.
@@ -81,6 +81,9 @@ func (in *Instance) awaitExit(ctx context.Context) error {
 // fail makes the instance a crash: nothing of it runs, and its log ends with the cause.
 func (in *Instance) fail(ctx context.Context, cause error) {
 	status, description := in.explain(cause)
+	if in.app != nil && status != 0 {
+		description = in.withTroubles(description, in.box, in.box.LastWords())
+	}
 	if in.box != nil {
 		ctx, cancel := context.WithTimeout(ctx, killLimit)
 		defer cancel()
@@ -88,8 +91,11 @@ func (in *Instance) fail(ctx context.Context, cause error) {
 		if !errors.Is(cause, errExited) && (in.box.KillAll(ctx) != nil || in.awaitExit(ctx) != nil) {
 			portErr = errors.Join(portErr, in.box.Destroy()) // its files are lost, but it must not run on
 		}
-		if err := errors.Join(portErr, in.box.Remark(description)); err != nil {
-			in.log.Warn("a crash was not tidied", "error", err)
+		if status != 0 || in.Record().Process != "release" { // for which that is success
+			portErr = errors.Join(portErr, in.box.Remark(description))
+		}
+		if portErr != nil {
+			in.log.Warn("a crash was not tidied", "error", portErr)
 		}
 	}
 	in.log.Warn("crashed", "status", status, "cause", description)
@@ -118,7 +124,7 @@ func (in *Instance) explain(cause error) (status int, description string) {
 	}
 	switch {
 	case status != 0 && in.killedForMemoryLately():
-		return status, fmt.Sprintf("out of memory: the app passed its limit of %d MB", in.Record().Limits.MemoryMB)
+		return status, fmt.Sprintf("out of memory: the app passed its limit of %d MB; give it more with -m", in.Record().Limits.MemoryMB)
 	case probeFailed:
 		return status, probe.Error()
 	case errors.Is(cause, errNoCommand):
@@ -130,6 +136,12 @@ func (in *Instance) explain(cause error) (status int, description string) {
 	case signal != 0:
 		return status, fmt.Sprintf("app instance exited on signal %d (%s)", signal, syscall.Signal(signal))
 	default:
-		return status, fmt.Sprintf("app instance exited with status %d", status)
+		return status, fmt.Sprintf("app instance exited with status %d%s", status, statusHints[status])
 	}
+}
+
+// statusHints are for those that a shell gives a meaning.
+var statusHints = map[int]string{
+	126: "; a command could not be run: make it executable with chmod +x, and push again",
+	127: "; a command was not found: check the start command, and that the build installs it",
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 
 	"dea/internal/attach"
@@ -105,6 +106,8 @@ func (in *Instance) Exec(ctx context.Context, command protocol.Command, session 
 		outcome.Error = fmt.Sprintf("out of memory: the container passed its limit of %d MB; dea run -m gives a command more", record.Limits.MemoryMB)
 	case exit.WithApp:
 		outcome.Error = "the command was ended, because the app exited"
+	case exit.Status != 0 && in.oneOff:
+		outcome.Error = strings.TrimPrefix(in.withTroubles("", box, ""), "; ")
 	}
 	return outcome
 }

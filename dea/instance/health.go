@@ -9,7 +9,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -32,6 +34,9 @@ const (
 	stateFileCheck    protocol.HealthCheckType = "state_file"
 	stateFilePatience                          = 5 * time.Minute
 	maxStateFile                               = 1 << 20
+
+	// slowStart is when a start that has not passed its probe is looked into, and how often from then on.
+	slowStart = 2 * time.Second
 
 	// A running instance is given up after this many failures in a row, a second apart.
 	failuresAllowed = 3
@@ -71,7 +76,7 @@ func (e *probeError) Unwrap() error { return e.last }
 // awaitHealth pauses for an eighth of the time gone, so that no app waits much longer than it took.
 func (in *Instance) awaitHealth(ctx context.Context) error {
 	probe := in.Record().Probe
-	for began := time.Now(); ; {
+	for began, nextLook := time.Now(), slowStart; ; {
 		err := in.try(ctx, probe)
 		if err == nil {
 			return nil
@@ -79,7 +84,11 @@ func (in *Instance) awaitHealth(ctx context.Context) error {
 		gone := time.Since(began)
 		if gone >= probe.Patience {
 			summary := fmt.Sprintf("failed to accept connections within health check timeout of %.0f s", probe.Patience.Seconds())
-			return &probeError{summary, in.diagnose(err)}
+			return &probeError{summary, in.advise(err)}
+		}
+		if gone >= nextLook {
+			in.troubles.setUnhealthy(in.diagnose(err).Error())
+			nextLook = gone + slowStart
 		}
 		if err := in.pause(ctx, min(max(gone/8, 50*time.Microsecond), 250*time.Millisecond)); err != nil {
 			return err
@@ -174,10 +183,18 @@ func (in *Instance) tryHTTP(ctx context.Context, endpoint string) error {
 	}
 	response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("GET %s answered %d, not 200", endpoint, response.StatusCode)
+		if to, err := response.Location(); err == nil {
+			return answerError(fmt.Sprintf("GET %s answered %d, not 200: it leads to %.80q", endpoint, response.StatusCode, to.Path))
+		}
+		return answerError(fmt.Sprintf("GET %s answered %d, not 200", endpoint, response.StatusCode))
 	}
 	return nil
 }
+
+// answerError is an answer that is not the healthy one.
+type answerError string
+
+func (e answerError) Error() string { return string(e) }
 
 func tryStateFile(home *os.Root, path string) error {
 	file, err := home.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -197,17 +214,33 @@ func tryStateFile(home *os.Root, path string) error {
 	return nil
 }
 
+// advise adds the next step to a first probe's last failure, where that does not say it already.
+func (in *Instance) advise(err error) error {
+	err = in.diagnose(err)
+	if _, answered := errors.AsType[answerError](err); answered {
+		return fmt.Errorf("%w; mend that page, or name another with --endpoint", err)
+	}
+	if errors.Is(err, errNotListening) {
+		return fmt.Errorf("%w; give a slow start more time with -t, or push a worker with -u process", err)
+	}
+	return err
+}
+
+var errNotListening = errors.New("nothing listens on $PORT")
+
 // diagnose looks at where the app does listen.
 func (in *Instance) diagnose(err error) error {
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
-		return fmt.Errorf("no answer within %s", in.Record().Probe.Limit)
+		return fmt.Errorf("no answer within %s; health-check-invocation-timeout in the manifest allows more", in.Record().Probe.Limit)
 	}
 	if !errors.Is(err, unix.ECONNREFUSED) {
 		return err
 	}
 	port := in.box.Address().Port()
 	if sockets, _ := in.box.Sockets(); len(sockets.Listening) > 0 {
-		return fmt.Errorf("the app listens on %s, and must listen on 0.0.0.0:$PORT (%d)", sockets.Listening[0], port)
+		// Of several, one that has the right port is the server's.
+		nearest := max(0, slices.IndexFunc(sockets.Listening, func(at netip.AddrPort) bool { return at.Port() == port }))
+		return fmt.Errorf("the app listens on %s, and must listen on 0.0.0.0:$PORT (%d)", sockets.Listening[nearest], port)
 	}
-	return fmt.Errorf("nothing listens on $PORT (%d)", port)
+	return fmt.Errorf("%w (%d)", errNotListening, port)
 }

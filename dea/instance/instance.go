@@ -61,6 +61,7 @@ type Instance struct {
 	quiet    chan struct{}                       // closed when it will write no more
 	launched chan struct{}                       // closed when guests may come; what they read below no longer changes
 	oneOff   bool
+	troubles troubles
 	sampler  sampler
 
 	// These belong to Run.
@@ -87,8 +88,8 @@ func New(node *Node, order protocol.Start) *Instance {
 		Instance:  protocol.Instance{Partition: order.Partition, App: order.App, Version: order.Version, ID: randomHex(16), Index: *order.Index},
 		PrivateID: randomHex(32), Name: order.Name, Process: appenv.LookUp(order.Env, "CF_PROCESS_TYPE"),
 		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits, CollectLogs: order.CollectLogs,
-		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers},
-		Since:     time.Now(), Began: time.Now(),
+		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers, Egress: order.Discovery.Egress}, Egress: order.Egress,
+		Since: time.Now(), Began: time.Now(),
 	})
 	in.order = &order
 	return in

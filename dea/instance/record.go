@@ -19,6 +19,7 @@ type Record struct {
 	SHA1          string                   `json:"sha1"`
 	Limits        protocol.Limits          `json:"limits"`
 	Probe         Probe                    `json:"probe"`
+	Egress        []protocol.EgressRule    `json:"egress,omitempty"` // the start message's
 	Discovery     Discovery                `json:"discovery,omitzero"`
 	CollectLogs   bool                     `json:"collect_logs,omitempty"`
 

@@ -24,8 +24,9 @@ func (in *Instance) Sample() {
 	if box := in.files.Load(); box != nil {
 		s := &in.sampler
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.memoryKills = [2]uint64{s.memoryKills[1], box.MemoryKills()}
+		s.mu.Unlock()
+		in.watchLimits(box)
 	}
 }
 

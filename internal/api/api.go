@@ -86,6 +86,7 @@ type Instance struct {
 	Flapping        bool            `json:"flapping,omitempty"`   // it waits out a back-off
 	LastLines       string          `json:"last_lines,omitempty"` // of a process type's first that flaps; untrusted, and only with usage
 	Reason          string          `json:"reason,omitempty"`     // what it waits for
+	Warnings        []string        `json:"warnings,omitempty"`   // limits passed, calls refused; only from Client.AppWithUsage
 	Usage           *protocol.Usage `json:"usage,omitempty"`      // only from Client.AppWithUsage
 }
 

@@ -6,14 +6,20 @@ import (
 	"net/url"
 )
 
-// Egress lets one app's instances call the addresses at which another's are listed.
+// Egress lets one app's instances call the addresses at which another's are listed, or some other address.
 type Egress struct {
-	From string `json:"from"`
-	App  string `json:"app"`
+	From     string `json:"from"`
+	App      string `json:"app,omitempty"`
+	Address  string `json:"address,omitempty"`  // an IPv4 address, block or range, and after a colon its ports
+	Protocol string `json:"protocol,omitempty"` // of Address; tcp if empty
+	Service  string `json:"service,omitempty"`  // whose binding opens Address; only in a list
 }
 
 func (e Egress) path() string {
-	return "/v1/apps/" + url.PathEscape(e.From) + "/egress/" + url.PathEscape(e.App)
+	if e.App != "" {
+		return appPath(e.From, "egress", e.App)
+	}
+	return appPath(e.From, "egress") + "?" + url.Values{"address": {e.Address}, "protocol": {e.Protocol}}.Encode()
 }
 
 // Egress lists who may call whom.

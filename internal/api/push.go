@@ -24,6 +24,7 @@ type Push struct {
 	Env        map[string]string          `json:"env,omitempty"`        // laid over the app's
 	Processes  map[string]ProcessSettings `json:"processes,omitempty"`  // by type; flags and top-level keys are web's
 	NodeLabels protocol.Labels            `json:"node_labels,omitzero"` // that its nodes must have; nil keeps them, and empty drops them
+	Services   []string                   `json:"services,omitempty"`   // bound beside the app's
 	// Routes are added to the app's. An app that has none gets NAME.<domain>, unless they were taken away.
 	Routes        []string                 `json:"routes,omitempty"`
 	NoRoute       bool                     `json:"no_route,omitempty"`      // removes them all, and beats the others

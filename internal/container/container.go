@@ -137,7 +137,7 @@ func (c *Container) Remark(line string) error {
 	if err := errors.Join(err, times.BeginIn(c.logs, log)); err != nil {
 		return err
 	}
-	line = "[dea: " + line + "]\n"
+	line = initproto.RemarkLine(line)
 	times.Stamp(size, len(line))
 	_, err = log.WriteString(line)
 	return err
@@ -179,7 +179,7 @@ func (c *Container) Destroy() error { return c.destroy() }
 
 // tearDown also serves a container that was only partly built.
 func (c *Container) tearDown() error {
-	err := errors.Join(c.ClosePort(), c.runtime.network.SetEgress(c.index, nil), c.dropPeers())
+	err := errors.Join(c.ClosePort(), c.dropPeers(), c.runtime.network.SetEgress(c.index, nil))
 	// With our handles closed first, the disk is gone by the time that dea-init is.
 	c.mu.Lock()
 	if c.disk != nil {

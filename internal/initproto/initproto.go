@@ -25,9 +25,13 @@ type Request struct {
 	Run     *Run   `json:"run,omitempty"`
 	Watch   bool   `json:"watch,omitempty"` // answered as a Run of the app would be, if there was one
 	Stop    *Stop  `json:"stop,omitempty"`
+	Remark  string `json:"remark,omitempty"` // a line of the platform's, for the error log
 	// Signal is for the app's main process. On the connection of a Run, it is for that process's group, and has no reply.
 	Signal int `json:"signal,omitempty"`
 }
+
+// RemarkLine is how the platform speaks in an app's log.
+func RemarkLine(text string) string { return "[dea: " + text + "]\n" }
 
 // Setup comes first, once, with the log folder's descriptor.
 type Setup struct {

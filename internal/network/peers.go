@@ -74,8 +74,7 @@ func (n *Network) peerKeys(link Link) (all, local setKeys) {
 			continue // another node's gateway can have the address of ours
 		}
 		if _, asked := isLocal[addr]; !asked {
-			routes, _ := n.routing.RouteGet(addr.AsSlice()) // an address with no route is not ours
-			isLocal[addr] = len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+			isLocal[addr] = n.isLocal(addr)
 		}
 		all[string(slices.Concat(source, addr.AsSlice(), port))] = true
 		if isLocal[addr] {
@@ -83,6 +82,11 @@ func (n *Network) peerKeys(link Link) (all, local setKeys) {
 		}
 	}
 	return all, local
+}
+
+func (n *Network) isLocal(addr netip.Addr) bool {
+	routes, _ := n.routing.RouteGet(addr.AsSlice()) // an address with no route is not ours
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }
 
 func (n *Network) queuePeers(before, after Link) (err error) {

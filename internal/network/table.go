@@ -60,6 +60,7 @@ func (n *Network) writeTable() error {
 	err := errors.Join(n.nft.AddSet(n.portsSet(), nil), n.nft.AddSet(n.egressSet(), nil),
 		n.nft.AddSet(n.peersSet(), nil), n.nft.AddSet(n.localPeersSet(), nil))
 	err = errors.Join(err, n.queueMembers())
+	err = errors.Join(err, n.nft.AddSet(n.refusalsSet(), nil))
 	n.queueTranslation()
 	n.queueFilters()
 	for _, link := range n.links {
@@ -109,6 +110,7 @@ func (n *Network) queueFilters() {
 	ours := n.ownPrefix()
 
 	refuse := n.chain(&nftables.Chain{Name: refuseChain})
+	noteRefusals(refuse)
 	refuse(tcp, clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
 	refuse(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: 3}}) // port unreachable
 

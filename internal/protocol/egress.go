@@ -25,17 +25,23 @@ const maxEgressRanges = 1000
 
 // ValidateEgress checks a list of rules.
 func ValidateEgress(rules []EgressRule) error {
-	ranges := 0
 	for i, rule := range rules {
 		if err := rule.Validate(); err != nil {
 			return fmt.Errorf("egress rule %d: %w", i+1, err)
 		}
-		ranges += 1 + strings.Count(rule.Ports, ",")
 	}
-	if ranges > maxEgressRanges {
+	if ranges := EgressRanges(rules); ranges > maxEgressRanges {
 		return fmt.Errorf("the egress rules hold %d ranges, over the limit of %d", ranges, maxEgressRanges)
 	}
 	return nil
+}
+
+// EgressRanges is how many rules of the firewall a list takes.
+func EgressRanges(rules []EgressRule) (ranges int) {
+	for _, rule := range rules {
+		ranges += 1 + strings.Count(rule.Ports, ",")
+	}
+	return ranges
 }
 
 // Validate checks one rule.

@@ -49,7 +49,7 @@ type Endpoint struct {
 	Web     bool           `json:"web,omitempty"`
 	Routed  bool           `json:"routed,omitempty"`
 	Ending  bool           `json:"ending,omitempty"`
-	Calls   bool           `json:"calls,omitempty"` // it has been given Peers
+	Calls   bool           `json:"calls,omitempty"` // it has been given Peers, or Egress beside them
 	// PasswordDigest is set if it was given a password for the registry. Its user name is RegistryUserPrefix and ID.
 	PasswordDigest string `json:"password_sha256,omitempty"`
 }
@@ -65,9 +65,10 @@ func PasswordDigest(password string) string {
 
 // Discovery is the part of a Start that lets the instance find and call others.
 type Discovery struct {
-	Name       string   `json:"name,omitempty"`       // to list it under, in place of the app's
-	Registries []string `json:"registries,omitempty"` // URLs without credentials, if it is to use the registry
-	Peers      Peers    `json:"peers,omitempty"`
+	Name       string       `json:"name,omitempty"`       // to list it under, in place of the app's
+	Registries []string     `json:"registries,omitempty"` // URLs without credentials, if it is to use the registry
+	Peers      Peers        `json:"peers,omitempty"`
+	Egress     []EgressRule `json:"egress,omitempty"` // beside the Start's own, which stay for the instance's life
 }
 
 // Validate checks the URLs and addresses.
@@ -80,7 +81,7 @@ func (d Discovery) Validate() error {
 			return errors.New("a registry's URL must be like http://10.0.0.5:8761/eureka/, with no credentials")
 		}
 	}
-	return d.Peers.Validate()
+	return errors.Join(d.Peers.Validate(), ValidateEgress(d.Egress))
 }
 
 // Peers is the addresses that an instance may call, by the app that they belong to.
@@ -101,11 +102,12 @@ func (p Peers) Validate() error {
 // SetPeers replaces the peers of all of an app's instances. Open connections to an address that is left out go on,
 // so that it can drain, unless its whole app is left out.
 type SetPeers struct {
-	App   AppID `json:"droplet"`
-	Peers Peers `json:"peers"`
+	App    AppID        `json:"droplet"`
+	Peers  Peers        `json:"peers"`
+	Egress []EgressRule `json:"egress,omitempty"` // replaces Discovery's; connections that lose their rule are ended
 }
 
 // Validate wants an app.
 func (s SetPeers) Validate() error {
-	return errors.Join(Filter{App: s.App}.Validate(), s.Peers.Validate())
+	return errors.Join(Filter{App: s.App}.Validate(), s.Peers.Validate(), ValidateEgress(s.Egress))
 }

@@ -11,9 +11,6 @@ import (
 	"unicode/utf8"
 )
 
-// HostName is the node's loopback, from inside a container.
-const HostName = "host.dea.internal"
-
 // SubjectExec is where one agent takes Exec messages. It is ours, as are the three below.
 func SubjectExec(agent string) string { return "dea." + agent + ".exec" }
 

@@ -115,6 +115,7 @@ type FoundDroplet struct {
 	Credentials []string `json:"credentials"`
 	FileURIv2   string   `json:"file_uri_v2,omitempty"`
 	Stats       *Stats   `json:"stats,omitempty"`
+	Warnings    []string `json:"warnings,omitempty"` // ours: what is wrong with a live instance, in words for its owner
 }
 
 // Stats is what a running instance may use and uses. Sizes are bytes.

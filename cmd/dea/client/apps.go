@@ -80,6 +80,11 @@ func showApp(p *page, app api.App) {
 			short(in.Node), cpu, memory, disk, details(in))
 	}
 	for _, in := range app.Instances {
+		for _, warning := range in.Warnings {
+			p.row(fmt.Sprintf("Warning: %s.%d: %s", in.Process, in.Index, warning))
+		}
+	}
+	for _, in := range app.Instances {
 		if in.LastLines != "" {
 			p.row()
 			p.row(fmt.Sprintf("The last log lines of %s.%d:", in.Process, in.Index))

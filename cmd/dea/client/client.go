@@ -29,7 +29,7 @@ func Commands() []*cobra.Command {
 	}
 	nodes := nodesCommand()
 	nodes.GroupID = cli.GroupOperator
-	return append(commands, nodes, drainCommand(), nodeCommand(), egressCommand(), tokenCommand(), membersCommand(), revokeCommand(), dashboardCommand(), loginCommand(), logoutCommand())
+	return append(commands, nodes, drainCommand(), nodeCommand(), egressCommand(), serviceCommand(), tokenCommand(), membersCommand(), revokeCommand(), dashboardCommand(), loginCommand(), logoutCommand())
 }
 
 // session is one command's platform and streams.

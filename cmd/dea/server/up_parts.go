@@ -135,7 +135,7 @@ func (p *platform) openControl(rt frontRouter) (_ []part, err error) {
 	control := controller.Config{
 		Addr: p.flags.api, Token: p.secrets.Token, StoreDir: p.node.Install.Dir, Cluster: p.machine,
 		Domain: p.site.Domain, RouterScheme: p.site.Scheme, RouterPort: p.site.Port, RouteAPI: p.site.Scheme == "https",
-		Registries: []string{registryForApps(reg, p.node.LocalIP)},
+		Registries: []string{registryForApps(reg, p.node.LocalIP)}, Closed: []netip.AddrPort{anyAddress(p.natsURL), anyAddress(reg.URL())},
 	}
 	if plain := rt.HTTPAddr(); plain != nil {
 		control.RouterAddr = reachable(plain.String())

@@ -78,6 +78,8 @@ func (r *appReader) appKey(e entry, web *api.ProcessSettings) (err error) {
 		err = r.nodeLabels(e)
 	case "routes":
 		err = r.routes(e)
+	case "services":
+		err = r.services(e)
 	case "no-route":
 		r.Push.NoRoute, err = r.boolean(e)
 	case "random-route":
@@ -149,6 +151,35 @@ func (r *appReader) env(e entry) error {
 		r.Push.Env[variable.name()] = value
 	}
 	return err
+}
+
+// services takes names, and Cloud Foundry's longer form, whose parameters are for a broker.
+func (r *appReader) services(list entry) error {
+	items, err := r.items(list)
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		keys := []entry{{&yaml.Node{Value: "name", Line: item.Line}, item}}
+		if item.Kind == yaml.MappingNode {
+			if keys, err = r.entries(item, "a service"); err != nil {
+				return err
+			}
+		}
+		name := ""
+		for _, e := range keys {
+			if e.name() != "name" {
+				r.ignore(e, notActedOn)
+			} else if name, err = r.text(e); err != nil {
+				return err
+			}
+		}
+		if name == "" {
+			return r.errorf(item, `write each service as "- NAME"`)
+		}
+		r.Push.Services = append(r.Push.Services, name)
+	}
+	return nil
 }
 
 func (r *appReader) routes(list entry) error {

@@ -201,7 +201,7 @@ func TestNullGoesBackToTheDefault(t *testing.T) {
 }
 
 func TestIgnoredKeysAreNamed(t *testing.T) {
-	m := load(t, "memory: 1G\n"+oneApp+`  services: [db]
+	m := load(t, "memory: 1G\n"+oneApp+`  sidecars: [db]
   memroy: 1G
   host: www
   processes:
@@ -210,7 +210,7 @@ func TestIgnoredKeysAreNamed(t *testing.T) {
   routes: [{route: b, options: {loadbalancing: round-robin}}]
 `, Vars{})
 	got := append(append(m.Warnings, m.Apps[0].Warnings...), m.Apps[1].Warnings...)
-	want := []string{`1: "memory"`, `4: "services"`, `5: "memroy"`, `6: "host"`, `8: "readiness-health-check-type"`, `10: "options"`}
+	want := []string{`1: "memory"`, `4: "sidecars"`, `5: "memroy"`, `6: "host"`, `8: "readiness-health-check-type"`, `10: "options"`}
 	if len(got) != len(want) {
 		t.Fatalf("got %q", got)
 	}
@@ -268,5 +268,12 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		if _, err := Load(save(t, "manifest.yml", text), Vars{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestServicesInBothForms(t *testing.T) {
+	app := load(t, oneApp+"  services:\n  - db\n  - {name: cache, parameters: {a: 1}}\n", Vars{}).Apps[0]
+	if got := strings.Join(app.Push.Services, " "); got != "db cache" || len(app.Warnings) != 1 {
+		t.Errorf("the services are %q, with the warnings %q", got, app.Warnings)
 	}
 }
