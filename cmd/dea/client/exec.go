@@ -67,7 +67,7 @@ func (which *instanceChoice) addTo(cmd *cobra.Command) {
 }
 
 func (s *session) pickInstance(ctx context.Context, name string, which instanceChoice) (api.Instance, error) {
-	app, err := s.App(ctx, name)
+	app, err := s.appFor(ctx, name, which)
 	if err != nil {
 		return api.Instance{}, err
 	}

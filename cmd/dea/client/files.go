@@ -40,7 +40,7 @@ A file that is sent to a pipe or another file keeps every byte.`,
 			if err != nil {
 				return cli.Usagef("--max-size must be a size such as 20G")
 			}
-			app, err := s.App(ctx, args[0])
+			app, err := s.appFor(ctx, args[0], which)
 			if err != nil {
 				return err
 			}

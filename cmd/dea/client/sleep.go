@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -29,4 +30,14 @@ func describeSleep(app api.App) string {
 		text += "; asleep since " + localTime(app.AsleepSince)
 	}
 	return text
+}
+
+// appFor describes an app, after waking it if a command is about to look into its web process.
+func (s *session) appFor(ctx context.Context, name string, which instanceChoice) (api.App, error) {
+	app, err := s.App(ctx, name)
+	if err != nil || app.AsleepSince.IsZero() || which.id != "" || which.process != "" && which.process != api.ProcessWeb {
+		return app, err
+	}
+	s.progress.sayf("Waking %s", app.Name)
+	return s.Start(ctx, name, s.progress.watch)
 }
