@@ -32,7 +32,7 @@ func newMetrics(c *Controller) controllerMetrics {
 		}
 	}
 	set.Flag("leading", "1 on the controller that leads.", func() bool { return c.leading.Load() != nil })
-	appStates := []api.AppState{api.AppRunning, api.AppDegraded, api.AppDeploying, api.AppStopped}
+	appStates := []api.AppState{api.AppRunning, api.AppDegraded, api.AppDeploying, api.AppSleeping, api.AppStopped}
 	metrics.Tally(set, "apps", "Apps, by state.", "state", appStates, func(into map[api.AppState]int) {
 		eachApp(func(l *leader, a *app) { into[l.view(a).State]++ })
 	})

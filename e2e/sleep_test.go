@@ -90,7 +90,7 @@ func TestSleep(t *testing.T) {
 		var cases sync.WaitGroup
 		for name, test := range map[string]func(*testing.T, *testbed.Platform){
 			"a hundred requests cause one start": sleepTestBurst,
-			"no request fails or is cut":         sleepTestRaces,
+			"no request fails in a race":         sleepTestRaces,
 			"commands":                           sleepTestCommands,
 			"a wake that crashes":                sleepTestCrash,
 		} {
@@ -152,11 +152,6 @@ func sleepTestBurst(t *testing.T, p *testbed.Platform) {
 
 func sleepTestRaces(t *testing.T, p *testbed.Platform) {
 	s := pushSleeper(t, p, "races", "web: perl probe.pl")
-	// A request that is open for longer than it takes to fall asleep keeps the app awake.
-	ids := strings.Fields(testbed.Page(t, s.url, "echo $CF_INSTANCE_GUID; sleep 4; "+askRouterFor(s.name)+" | tail -1"))
-	if len(ids) != 3 || ids[0] != ids[1] {
-		t.Errorf("the instance changed during a request: %q", ids)
-	}
 	// These come as the routers begin to hold, and as the instance is told to stop.
 	conn, app := s.connect()
 	expectations := testbed.Listen[protocol.Expectation](t, conn, protocol.SubjectExpect)
@@ -212,4 +207,33 @@ func sleepTestCrash(t *testing.T, p *testbed.Platform) {
 	}
 	s.awaitState(api.AppDegraded)
 	s.prints("exited with status 22", "events", s.name)
+}
+
+func TestAWorkersRouterKeepsAnAppAwakeAndWakesIt(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		c := testbed.StartCluster(t, "", 1, 1)
+		first, worker := c.Machines[0], c.Machines[1]
+		pushProbe(t, first, "shop")
+		first.Dea("scale", "shop", "--sleep-after", "1s")
+		ask := func(script string) string {
+			status, answer, err := worker.Fetch(t.Context(), "shop", script)
+			if status != http.StatusOK {
+				t.Errorf("the worker's router answered %d %q, %v", status, answer, err)
+			}
+			return answer
+		}
+		// The request is open for longer than it takes to fall asleep, and then asks who serves now.
+		ids := strings.Fields(ask("echo $CF_INSTANCE_GUID; sleep 4; " + askRouterFor("shop") + " | tail -1"))
+		if len(ids) != 3 || ids[0] != ids[1] {
+			t.Errorf("the instance changed during a request: %q", ids)
+		}
+		testbed.Eventually(t, func() error {
+			if apps := first.Dea("apps"); !strings.Contains(apps, "sleeping") {
+				return errors.New(apps)
+			}
+			return nil
+		})
+		ask("true")
+	})
 }

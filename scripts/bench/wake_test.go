@@ -51,14 +51,14 @@ func TestWake(t *testing.T) {
 		}
 
 		var first, awake, crun durations
-		peer := newCrun(t, dir, "./tiny")
+		peer, pattern := newCrun(t, dir, "./tiny"), oneAtATime(*wakeApps)
 		for range rounds {
 			awaitAllAsleep(t, p)
 			for _, url := range urls {
-				time.Sleep(oneAtATime.idle)
+				time.Sleep(pattern.idle)
 				first, awake = append(first, timeRequest(t, url)), append(awake, timeRequest(t, url))
 			}
-			crun = append(crun, timeStarts(t, peer, startPattern{count: *wakeApps, idle: oneAtATime.idle})...)
+			crun = append(crun, timeStarts(t, peer, pattern)...)
 		}
 
 		awaitAllAsleep(t, p)
