@@ -11,13 +11,19 @@ import (
 // A stack other than the default keeps its ready containers for this long after a claim.
 const stackMemory = time.Hour
 
+// The refill leaves the cores to a start: after its claim, to its droplet's unpacking, and then to its app.
+const (
+	unpackingPause = 2 * time.Second
+	launchPause    = 50 * time.Millisecond
+)
+
 // demand remembers claims, and says from them what is worth making ahead. It is safe for concurrent use.
 type demand struct {
 	size   int
 	stacks *stack.Store
 
 	mu      sync.Mutex
-	last    time.Time
+	quiet   time.Time            // until when the refill should wait
 	claimed map[string]time.Time // by the stack's name
 	disks   []diskSize           // of the latest claims, the oldest first
 }
@@ -32,15 +38,20 @@ func newDemand(config Config) *demand {
 func (d *demand) note(spec Spec) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.last = time.Now()
-	d.claimed[spec.Stack.Name] = d.last
+	d.quiet, d.claimed[spec.Stack.Name] = time.Now().Add(unpackingPause), time.Now()
 	d.disks = append(d.disks, diskSizeOf(spec.Limits))[1:]
 }
 
-func (d *demand) sinceLast() time.Duration {
+func (d *demand) noteHome() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return time.Since(d.last)
+	d.quiet = time.Now().Add(launchPause)
+}
+
+func (d *demand) pause() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return time.Until(d.quiet)
 }
 
 // wantedDisks are like those of the latest claims.

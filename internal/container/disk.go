@@ -60,7 +60,7 @@ type extent struct {
 	data   []byte
 }
 
-const maxTemplates = 64
+const maxTemplates = 256
 
 type diskMaker struct {
 	imageDir string
@@ -132,8 +132,11 @@ func (m *diskMaker) template(size diskSize) (template, error) {
 	m.mu.Lock()
 	get := m.templates[size]
 	if get == nil {
-		if len(m.templates) == maxTemplates {
-			clear(m.templates)
+		for other := range m.templates { // in no order
+			if len(m.templates) < maxTemplates {
+				break
+			}
+			delete(m.templates, other)
 		}
 		get = sync.OnceValues(func() (template, error) { return m.format(size) })
 		m.templates[size] = get

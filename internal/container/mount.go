@@ -20,6 +20,7 @@ func (c *Container) MountHome(layer string) error {
 		return errors.New("the container already has its home, or is destroyed")
 	}
 	defer disk.close()
+	c.runtime.demand.noteHome()
 
 	// Before Linux 6.15, overlayfs takes only layers that are attached to paths, so they are attached in the
 	// container's own namespace, and go when it does.

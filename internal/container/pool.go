@@ -85,11 +85,8 @@ func (r *Runtime) discard(c *Container) {
 // Ready is how many containers wait in the pool.
 func (r *Runtime) Ready() int { return r.containers.count() }
 
-// After a claim the refill leaves the cores to the app that is starting, unless the pool is running low.
-const (
-	refillPause = 50 * time.Millisecond
-	lowShare    = 0.25
-)
+// Below this share of the pool, the refill no longer waits for starts.
+const lowShare = 0.25
 
 func (r *Runtime) refill(ctx context.Context) {
 	for retry := time.Second; ctx.Err() == nil; {
@@ -110,7 +107,7 @@ func (r *Runtime) refill(ctx context.Context) {
 
 // restock takes one step towards what is wanted, and says how long the next may wait.
 func (r *Runtime) restock() (rest time.Duration, err error) {
-	pause := refillPause - r.demand.sinceLast()
+	pause := r.demand.pause()
 	containers, stacks, err := r.demand.wantedContainers()
 	if err != nil {
 		return 0, err
@@ -119,7 +116,7 @@ func (r *Runtime) restock() (rest time.Duration, err error) {
 	tree, containerShare := r.containers.scarcest(containers)
 	size, diskShare := r.readyDisks.scarcest(disks)
 	if pause > 0 && containerShare >= lowShare {
-		return pause, nil
+		return min(pause, launchPause), nil // a home that is mounted shortens it
 	}
 	if err := r.trim(containers, disks); err != nil {
 		return 0, err

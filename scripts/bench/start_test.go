@@ -118,6 +118,7 @@ func TestStartAlone(t *testing.T) {
 		warm := newDeaStarter(t, droplet, shippedPool)
 		ours := timeRun(t, warm, oneAtATime(100))
 		warm.end()
+		printSteps(warm.agent.Log(), "started")
 		printStarts(t, "One at a time",
 			startRow{"dea", ours},
 			startRow{"fork+exec", timeStarts(t, &forkExec{app: dir + "/tiny"}, oneAtATime(15))},
@@ -161,7 +162,7 @@ func TestStartDry(t *testing.T) {
 			s.reset()
 		}
 		dry := newDeaStarter(t, droplet, 0, "logging: {level: debug}")
-		measure("dea, pool dry", dry, func() { printSteps(dry.agent.Log()) })
+		measure("dea, pool dry", dry, func() { printSteps(dry.agent.Log(), `"container built"`) })
 		dry.end()
 		for _, program := range []string{"runc", "crun"} {
 			measure(program+" run", newOCIPeer(t, program, dir, "./tiny"), func() {})
@@ -173,24 +174,22 @@ func TestStartDry(t *testing.T) {
 	})
 }
 
-// printSteps gives the median time of each step in an agent's log, for making a container and for starting an instance.
-func printSteps(log string) {
-	for _, message := range []string{`"container built"`, "started"} {
-		var names []string
-		steps := map[string]durations{}
-		for _, line := range regexp.MustCompile("msg="+message+".*").FindAllString(log, -1) {
-			for _, step := range regexp.MustCompile(`took\.(\S+)=(\S+)`).FindAllStringSubmatch(line, -1) {
-				if steps[step[1]] == nil {
-					names = append(names, step[1])
-				}
-				took, _ := time.ParseDuration(step[2]) // the agent wrote it
-				steps[step[1]] = append(steps[step[1]], took)
+// printSteps gives the median time of each step in the lines of an agent's log that have this message.
+func printSteps(log, message string) {
+	var names []string
+	steps := map[string]durations{}
+	for _, line := range regexp.MustCompile("msg="+message+".*").FindAllString(log, -1) {
+		for _, step := range regexp.MustCompile(`took\.(\S+)=(\S+)`).FindAllStringSubmatch(line, -1) {
+			if steps[step[1]] == nil {
+				names = append(names, step[1])
 			}
+			took, _ := time.ParseDuration(step[2]) // the agent wrote it
+			steps[step[1]] = append(steps[step[1]], took)
 		}
-		fmt.Printf("Median ms of %s:", message)
-		for _, name := range names {
-			fmt.Printf(" %s %.1f", name, steps[name].ms(0.5))
-		}
-		fmt.Println()
 	}
+	fmt.Printf("Median ms of %s:", message)
+	for _, name := range names {
+		fmt.Printf(" %s %.2f", name, steps[name].ms(0.5))
+	}
+	fmt.Println()
 }
