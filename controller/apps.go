@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"dea/controller/scheduler"
 	"dea/internal/api"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -50,7 +50,7 @@ type trial struct {
 	counts  counts
 }
 
-var nameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var nameForm = form.Of(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 func checkName(name string) error {
 	if !nameForm.MatchString(name) {

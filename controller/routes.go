@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"dea/internal/api"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -25,9 +26,9 @@ const (
 )
 
 var (
-	hostForm       = regexp.MustCompile(`^[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?(\.[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?)*$`)
-	pathForm       = regexp.MustCompile(`^(/([a-z0-9._~!$'()*+,;=:@-]|%[0-9a-f]{2})+)*$`)
-	directoryLabel = regexp.MustCompile(`^[0-9a-f]{32}$`)
+	hostForm       = form.Of(`^[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?(\.[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?)*$`)
+	pathForm       = form.Of(`^(/([a-z0-9._~!$'()*+,;=:@-]|%[0-9a-f]{2})+)*$`)
+	directoryLabel = form.Of(`^[0-9a-f]{32}$`)
 	notInLabel     = regexp.MustCompile(`[^a-z0-9]+`)
 	defaultPorts   = map[string]int{"http": 80, "https": 443}
 )

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 
 	"dea/controller/store"
 	"dea/internal/api"
+	"dea/internal/form"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 	maxTokenApps = 1000
 )
 
-var tokenNameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}$`)
+var tokenNameForm = form.Of(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}$`)
 
 // tokenRecord is stored. A secret is 130 random bits, so a fast hash keeps it as well as a slow one would.
 type tokenRecord struct {

@@ -2,6 +2,7 @@ package dea
 
 import (
 	"slices"
+	"time"
 
 	"dea/dea/instance"
 	"dea/internal/protocol"
@@ -82,8 +83,14 @@ func (a *Agent) reportExit(_ *instance.Instance, change instance.Change) {
 	a.config.Bus.Send(protocol.SubjectExited, exited)
 }
 
+// startingLag keeps a heartbeat, which lists every instance, from taking the core from a start of a few milliseconds.
+const startingLag = 20 * time.Millisecond
+
 func (a *Agent) beatAfterMove(_ *instance.Instance, change instance.Change) {
-	if change.Before.State != change.After.State || change.Before.Version != change.After.Version {
+	switch {
+	case change.Entered(protocol.Starting):
+		a.announcer.beatSoon.nudge(max(a.member.Lag(), startingLag))
+	case change.Before.State != change.After.State || change.Before.Version != change.After.Version:
 		a.announcer.beatSoon.nudge(a.member.Lag())
 	}
 }

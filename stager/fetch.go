@@ -9,12 +9,12 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"dea/internal/archive"
 	"dea/internal/container"
+	"dea/internal/form"
 	"dea/internal/protocol"
 	"dea/internal/transfer"
 )
@@ -56,7 +56,7 @@ func (t *task) install(b *buildpack) error {
 	return nil
 }
 
-var commitHash = regexp.MustCompile(`^[0-9a-f]{40,64}$`)
+var commitHash = form.Of(`^[0-9a-f]{40,64}$`)
 
 // credentialHelper keeps a password out of git's arguments, its messages and the clone's settings.
 const credentialHelper = `!f() { printf 'username=%s\npassword=%s\n' "$DEA_GIT_USER" "$DEA_GIT_PASSWORD"; }; f`

@@ -9,6 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"dea/internal/form"
 )
 
 // maxTextBytes bounds a Procfile or a .buildpacks file.
@@ -42,7 +44,7 @@ func meaningfulLines(raw []byte) ([]textLine, error) {
 	return lines, nil
 }
 
-var processName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+var processName = form.Of(`^[A-Za-z0-9_-]{1,63}$`)
 
 // parseProcfile gives each process type's command. Of two lines for one type the later wins, as on Heroku.
 func parseProcfile(raw []byte, app fs.FS) (processes map[string]string, warnings []string, err error) {

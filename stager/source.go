@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"dea/buildpacks"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -24,9 +24,9 @@ type source struct {
 }
 
 var (
-	archivePath = regexp.MustCompile(`(?i)\.(zip|tgz|tar\.gz|tar)$|/(tar|zip)ball(/|$)`)
+	archivePath = form.Of(`(?i)\.(zip|tgz|tar\.gz|tar)$|/(tar|zip)ball(/|$)`)
 	// plainRef can be taken for neither an option, a refspec nor a revision expression.
-	plainRef = regexp.MustCompile(`^[\pL\pN_][\pL\pN_./+@#=,-]*$`)
+	plainRef = form.Of(`^[\pL\pN_][\pL\pN_./+@#=,-]*$`)
 )
 
 func builtinSource(b *buildpacks.Builtin) source { return source{name: b.Name, builtin: b} }

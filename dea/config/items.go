@@ -17,6 +17,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"dea/internal/form"
 	"dea/internal/protocol"
 	"dea/internal/stack"
 )
@@ -51,7 +52,7 @@ func localIP(to *netip.Addr) reader {
 }
 
 var (
-	domainPattern   = regexp.MustCompile(`^([a-z0-9_-]+(\.[a-z0-9_-]+)*(:[0-9]{1,5})?)?$`)
+	domainPattern   = form.Of(`^([a-z0-9_-]+(\.[a-z0-9_-]+)*(:[0-9]{1,5})?)?$`)
 	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
 )
 

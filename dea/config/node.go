@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"os/exec"
-	"regexp"
 	"slices"
 	"time"
 
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -35,7 +35,7 @@ func (h *Health) checkScript() error {
 	return nil
 }
 
-var nodeNamePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var nodeNamePattern = form.Of(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 func nodeName(to *string) reader {
 	return text(to).then(func() error {

@@ -10,12 +10,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
 
 	"dea/internal/archive"
+	"dea/internal/form"
 	"dea/internal/stack"
 	"dea/internal/transfer"
 )
@@ -58,7 +58,7 @@ const (
 	syncedMarker = "synced"
 )
 
-var sha1Form = regexp.MustCompile(`^[0-9a-f]{40}$`)
+var sha1Form = form.Of(`^[0-9a-f]{40}$`)
 
 // Open creates the store's folder, or takes over the droplets in it. It deletes nothing; Reap does.
 func Open(config Config) (*Store, error) {

@@ -4,8 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
+
+	"dea/internal/form"
 )
 
 // Start asks one agent to run one instance. App, Version and Index together name it: a repeat is ignored.
@@ -81,7 +82,7 @@ const (
 	maxSeconds          = 1 << 30
 )
 
-var sha1Form = regexp.MustCompile(`^[0-9a-f]{40}$`)
+var sha1Form = form.Of(`^[0-9a-f]{40}$`)
 
 // Validate checks everything that a start needs.
 func (s Start) Validate() error {

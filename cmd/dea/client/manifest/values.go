@@ -11,13 +11,14 @@ import (
 	"github.com/docker/go-units"
 
 	"dea/internal/api"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
 // The values here are spelled the same in a manifest and in a flag.
 
 // sizeForm is narrower than the library's, which also takes a bare number, exponents and "Inf".
-var sizeForm = regexp.MustCompile(`(?i)^\d{1,15}(\.\d+)? ?(b|[kmgt](i?b)?)$`)
+var sizeForm = form.Of(`(?i)^\d{1,15}(\.\d+)? ?(b|[kmgt](i?b)?)$`)
 
 // Megabytes reads a size such as 512M, 1.5G or 1536mb. Units are powers of 1024, and a part of a megabyte rounds up.
 func Megabytes(size string) (int, error) {
