@@ -207,7 +207,7 @@ func (v appLogs) awaitCollection(ctx context.Context, id string) {
 }
 
 var (
-	errGoneFromNode = errors.New("its node no longer has it")
+	errGoneFromNode = errors.New("its node no longer has it, or is an original agent, whose logs only dea files reads")
 	errNodeSilent   = errors.New("its node does not answer; see dea nodes")
 )
 

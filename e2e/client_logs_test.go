@@ -142,7 +142,7 @@ print "after\n";
 		d.sees(d.runs("logs", "loud").Stdout, `\| 200 y+ \[line cut`, `\| after$`)
 		d.runs("stop", "loud")
 		testbed.Eventually(t, func() error {
-			if !strings.Contains(d.runs("logs", "loud").Stdout, "dea    | earlier stdout is left out: only its last 256 KB") {
+			if !strings.Contains(d.runs("logs", "loud").Stdout, "dea    | earlier stdout is left out: only the end") {
 				return errors.New("the collected log's cut is not marked")
 			}
 			return nil

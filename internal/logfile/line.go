@@ -107,22 +107,23 @@ const All = -1
 // Query chooses lines.
 type Query struct {
 	After  Place
-	Lines  int   // only so many of each stream's last, or All
-	Bytes  int64 // only those that begin in so many of each stream's last bytes, with a mark for the rest; 0 is no limit
-	Rest   bool  // also a last line that has no end yet
-	Follow bool  // go on until nothing more can be written
+	Lines  int  // only so many of each stream's last, or All
+	Rest   bool // also a last line that has no end yet
+	Follow bool // go on until nothing more can be written
+
+	bytes int64 // unless 0, only lines that reach into so many of each stream's last, and a mark if any is left out
 }
 
 // Encode gives the parameters that are added to a signed URL.
 func (q Query) Encode() string {
-	return fmt.Sprintf("lines=%d&bytes=%d&rest=%t&follow=%t&stdout_after=%d&stderr_after=%d", q.Lines, q.Bytes, q.Rest, q.Follow, q.After[Stdout], q.After[Stderr])
+	return fmt.Sprintf("lines=%d&rest=%t&follow=%t&stdout_after=%d&stderr_after=%d", q.Lines, q.Rest, q.Follow, q.After[Stdout], q.After[Stderr])
 }
 
 // ParseQuery is the inverse of Encode. What is left out asks for every line that is there.
 func ParseQuery(values url.Values) (Query, error) {
 	q := Query{Rest: values.Get("rest") == "true", Follow: values.Get("follow") == "true"}
 	lines := int64(All)
-	for name, number := range map[string]*int64{"lines": &lines, "bytes": &q.Bytes, "stdout_after": &q.After[Stdout], "stderr_after": &q.After[Stderr]} {
+	for name, number := range map[string]*int64{"lines": &lines, "stdout_after": &q.After[Stdout], "stderr_after": &q.After[Stderr]} {
 		if text := values.Get(name); text != "" {
 			var err error
 			if *number, err = strconv.ParseInt(text, 10, 64); err != nil {

@@ -2,7 +2,9 @@ package logfile
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +15,7 @@ import (
 
 	"dea/internal/initproto"
 	"dea/internal/plain"
+	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
 
@@ -223,8 +226,29 @@ func TestPackKeepsTheEndOfLogsThatAreGone(t *testing.T) {
 	text, err := Unpack(packed.Data)
 	testbed.Must(t, err)
 	lines := f.scan(text)
-	want(t, lines, "earlier stdout is left out: only its las", strings.Repeat("y", 40), "last", "dying")
+	want(t, lines, "earlier stdout is left out: only the end", strings.Repeat("y", 40), "last", "dying")
 	if !packed.Cut || !lines[0].Mark || packed.Last != lines[3].Time {
 		t.Errorf("packed as %+v", packed)
+	}
+}
+
+func TestTheWorstLogStillFitsInAMessage(t *testing.T) {
+	f := newFolder(t)
+	defer f.close()
+	noise := rand.NewChaCha8([32]byte{})
+	for s := range Streams {
+		line := make([]byte, protocol.FinishedLogBytes/maxPackedLines)
+		for range 2 * maxPackedLines {
+			_, _ = noise.Read(line) // it never fails
+			f.write(s, string(line)+"\n")
+		}
+	}
+	r, err := Open(f.root, InstanceFiles...)
+	testbed.Must(t, err)
+	defer r.Close()
+	packed, err := r.Pack(protocol.FinishedLogBytes)
+	testbed.Must(t, err)
+	if size := base64.StdEncoding.EncodedLen(len(packed.Data)); size > 1000<<10 || !packed.Cut {
+		t.Errorf("packed into %d bytes; cut: %t", size, packed.Cut)
 	}
 }

@@ -8,8 +8,11 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// maxUnpacked is far above what Pack makes of short lines, each with its time, and still harmless.
-const maxUnpacked = 32 << 20
+const (
+	// maxPackedLines, of each stream, keeps the times of very short lines from outweighing them.
+	maxPackedLines = 10_000
+	maxUnpacked    = 8 << 20 // well above what Pack is used for, and still harmless
+)
 
 // Neither fails with these options.
 var (
@@ -32,7 +35,7 @@ type Packed struct {
 
 // Pack compresses the lines in so many of each stream's last bytes. It takes the place of Choose and Copy.
 func (r *Reader) Pack(size int64) (packed Packed, err error) {
-	if err := r.Choose(Query{Lines: All, Bytes: size}); err != nil {
+	if err := r.Choose(Query{Lines: maxPackedLines, bytes: size}); err != nil {
 		return packed, err
 	}
 	for _, s := range r.streams {

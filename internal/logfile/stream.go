@@ -85,10 +85,10 @@ func (s *stream) choose(q Query) error {
 	if len(s.parts) == 0 {
 		return nil
 	}
-	after, lacking, room := q.After[s.id], q.Lines+1, q.Bytes
+	after, lacking, room := q.After[s.id], q.Lines+1, q.bytes
 	for i, p := range slices.Backward(s.parts) {
 		start, err := s.startAfter(p, after)
-		cut := q.Bytes > 0 && p.size-start > room
+		cut := q.bytes > 0 && p.size-start > room
 		if cut && err == nil {
 			// A line that the limit falls in is kept, so that a huge last one is not lost.
 			wanted := start
@@ -97,7 +97,7 @@ func (s *stream) choose(q Query) error {
 		}
 		if room = max(0, room-(p.size-start)); q.Lines >= 0 && err == nil {
 			start, lacking, err = p.lineStart(start, p.size, lacking)
-			cut = cut && lacking > 0
+			cut = cut || q.bytes > 0 && lacking == 0
 		}
 		if err != nil {
 			return err
@@ -112,7 +112,7 @@ func (s *stream) choose(q Query) error {
 		s.offset = start
 		p.seek(start - 1)
 		if cut {
-			s.mark = &Line{p.timeAt(start - 1), s.id, true, fmt.Appendf(nil, "earlier %s is left out: only its last %d KB are here", s.id, q.Bytes>>10)}
+			s.mark = &Line{p.timeAt(start - 1), s.id, true, fmt.Appendf(nil, "earlier %s is left out: only the end of a finished log is kept", s.id)}
 		}
 		break
 	}

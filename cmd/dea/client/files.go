@@ -37,7 +37,7 @@ A file that is sent to a pipe or another file keeps every byte.`,
 		Args: takes("APP", "[PATH]"),
 		RunE: connected(func(ctx context.Context, s *session, args []string) error {
 			maxBytes, err := units.RAMInBytes(maxSize)
-			if err != nil {
+			if err != nil || maxBytes <= 0 || maxBytes > 1<<60 {
 				return cli.Usagef("--max-size must be a size such as 20G")
 			}
 			app, err := s.appFor(ctx, args[0], which)

@@ -93,13 +93,13 @@ func (s *session) tailFile(ctx context.Context, file *signed.File) error {
 	out, flush := s.fileOutput()
 	defer flush()
 	id, offset, err := printEnd(ctx, file, out)
-	for err == nil {
+	for renewed := false; err == nil; {
 		var response *http.Response
 		response, err = openFile(ctx, file, url.Values{"tail": {""}, "tail_file": {id}, "tail_offset": {strconv.FormatInt(offset, 10)}}, nil)
 		status := signed.Status(err)
 		switch {
-		case status == http.StatusBadRequest: // the URL has expired, and the next is a new one
-			_, err = file.URL(ctx)
+		case status == http.StatusBadRequest && !renewed: // the URL has expired, and the next is a new one
+			err, renewed = nil, true
 			continue
 		case status == http.StatusNotFound || status == http.StatusServiceUnavailable || err == nil && response.StatusCode == http.StatusNoContent:
 			flush()
@@ -108,7 +108,7 @@ func (s *session) tailFile(ctx context.Context, file *signed.File) error {
 		case err != nil:
 			continue
 		}
-		if response.Header.Get(headerGap) != "" {
+		if renewed = false; response.Header.Get(headerGap) != "" {
 			flush()
 			s.progress.sayf("%s was truncated or replaced, so something may be missing here", file.Path)
 		}

@@ -29,7 +29,7 @@ type Download struct {
 	Bytes int64
 }
 
-// File saves content of a known size.
+// File saves content, whose size is -1 if it is not known.
 func (d *Download) File(content io.Reader, size int64) error {
 	return d.place(func(root *os.Root, name string) error { return d.write(root, name, content, size, 0o644) })
 }
@@ -78,17 +78,22 @@ func (d *Download) place(create func(root *os.Root, name string) error) error {
 }
 
 func (d *Download) write(root *os.Root, name string, content io.Reader, size int64, mode fs.FileMode) error {
-	// A sparse file costs the app nothing, whatever its size.
-	if size > d.MaxBytes-d.Bytes {
+	room := d.MaxBytes - d.Bytes
+	if size <= room { // a sparse file costs the app nothing, whatever its size
+		file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+		if err != nil {
+			return err
+		}
+		size, err = io.Copy(file, io.LimitReader(content, room+1))
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	if size > room {
 		return fmt.Errorf("it is over %s; --max-size allows more", units.BytesSize(float64(d.MaxBytes)))
 	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
 	d.Files, d.Bytes = d.Files+1, d.Bytes+size
-	_, err = io.CopyN(file, content, size)
-	return errors.Join(err, file.Close())
+	return nil
 }
 
 // unpack makes the links last, so that every entry's folders are real ones.

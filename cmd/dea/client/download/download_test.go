@@ -68,7 +68,7 @@ func TestAFailureLeavesNothing(t *testing.T) {
 		"--max-size":     func(d *Download) error { return d.Folder(two()) },
 		"is over":        func(d *Download) error { return d.File(strings.NewReader(""), 1<<60) },
 		"unexpected EOF": func(d *Download) error { return d.Folder(bytes.NewReader(two().Bytes()[:700])) },
-		"EOF":            func(d *Download) error { return d.File(strings.NewReader("short"), 6) },
+		"over 1000B":     func(d *Download) error { return d.File(two(), -1) },
 		"in the way":     func(d *Download) error { d.To = filepath.Dir(d.To); return d.File(strings.NewReader(""), 0) },
 	} {
 		dir := t.TempDir()
