@@ -24,6 +24,8 @@ import (
 
 const (
 	gatherPause  = 200 * time.Millisecond // makes a burst of stops a few messages, and a few writes to the store
+	burstSize    = 10                     // ends in one gatherPause
+	longestBurst = 10 * time.Second
 	takePatience = 10 * time.Second
 	resendPause  = 2 * time.Second
 	partingLimit = 3 * time.Second // of a shutdown; what is not taken by then waits for the next agent
@@ -111,7 +113,8 @@ func (c *collector) run(ctx context.Context) {
 	}
 	var packing sync.WaitGroup
 	packing.Go(func() {
-		for await(ctx, c.opened) && pause(ctx, gatherPause) {
+		for await(ctx, c.opened) {
+			c.awaitLull(ctx)
 			c.packQueue()
 		}
 		c.packQueue()
@@ -136,6 +139,19 @@ func await[T any](ctx context.Context, event <-chan T) bool {
 }
 
 func pause(ctx context.Context, length time.Duration) bool { return await(ctx, time.After(length)) }
+
+// awaitLull leaves the cores to a burst of stops while it lasts.
+func (c *collector) awaitLull(ctx context.Context) {
+	for began, before := time.Now(), 0; pause(ctx, gatherPause) && time.Since(began) < longestBurst; {
+		c.mu.Lock()
+		now := len(c.queue)
+		c.mu.Unlock()
+		if now-before < burstSize {
+			return
+		}
+		before = now
+	}
+}
 
 func (c *collector) packQueue() {
 	c.mu.Lock()
