@@ -174,6 +174,7 @@ func (n *announcer) goodbye() {
 	n.advertising.Lock()
 	defer n.advertising.Unlock()
 	n.gone.Store(true)
+	n.member.Beat()
 	n.config.Bus.Send(protocol.SubjectShutdown, protocol.Shutdown{
 		ID: n.ID(), IP: n.config.LocalIP.String(), Version: version.Current, AppCounts: appCounts(n.instances.records()),
 	})

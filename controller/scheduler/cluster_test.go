@@ -115,7 +115,7 @@ func (c *cluster) advertise(m *model) {
 	for _, in := range m.instances {
 		advert.AppCounts[in.App]++
 	}
-	if !m.leaving && c.reaches(m) {
+	if !m.leaving && !m.marks() && c.reaches(m) {
 		c.Advert(advert)
 	}
 }
@@ -130,7 +130,7 @@ func (c *cluster) heartbeat(m *model) {
 			beat.Instances = append(beat.Instances, in.InstanceStatus)
 		}
 	}
-	if c.reaches(m) {
+	if !m.marks() && c.reaches(m) {
 		c.Heartbeat(beat)
 	}
 }
@@ -153,7 +153,9 @@ func (c *cluster) start(m *model, start protocol.Start) {
 
 func (c *cluster) crash(m *model, in *modelled, status int, description string) {
 	in.State, in.Since, in.ExitStatus, in.ExitDescription = protocol.Crashed, protocol.At(time.Now()), &status, description
-	if c.reaches(m) {
+	if m.session != nil {
+		m.beat()
+	} else if c.reaches(m) {
 		// Like an original agent's, it does not name its sender.
 		c.Exited(protocol.Exited{Instance: in.Instance, Reason: protocol.ReasonCrashed, Status: status, Description: description})
 	}

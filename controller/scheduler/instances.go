@@ -80,10 +80,10 @@ func (h *history) restartAt() time.Time {
 func (s *Scheduler) Heartbeat(beat protocol.Heartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := s.heardFrom(beat.Agent)
-	if n.session != nil {
+	if s.registered(beat.Agent) {
 		return
 	}
+	n := s.heardFrom(beat.Agent)
 	s.roomGrew = s.roomGrew || n.lastHeartbeat.IsZero()
 	// A 2013 agent announces an instance that has come up with a heartbeat that lists it alone. Only ours advertise an IP.
 	partial := false
@@ -126,7 +126,7 @@ func (s *Scheduler) Exited(exit protocol.Exited) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.nodeOf(exit)
-	if n == nil || !s.ours(exit.Instance) {
+	if n == nil || n.session != nil || !s.ours(exit.Instance) {
 		return
 	}
 	status := protocol.InstanceStatus{Instance: exit.Instance, State: protocol.Stopped, Since: protocol.At(time.Now())}

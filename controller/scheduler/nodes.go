@@ -103,10 +103,10 @@ func (s *Scheduler) stopAwaiting(n *node) {
 func (s *Scheduler) Advert(advert protocol.Advert) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := s.heardFrom(advert.ID)
-	if n.session != nil {
+	if s.registered(advert.ID) {
 		return
 	}
+	n := s.heardFrom(advert.ID)
 	s.roomGrew = s.roomGrew || !n.usable()
 	s.setLeaving(n, false)
 	if len(advert.AppCounts) == 0 && time.Since(n.lastHeartbeat) > heartbeatLife {
@@ -150,17 +150,22 @@ func (s *Scheduler) leaveZone(n *node) {
 func (s *Scheduler) StagingAdvert(advert protocol.Advert) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n := s.heardFrom(advert.ID); n.session == nil {
-		n.stacks = advert.Stacks
+	if !s.registered(advert.ID) {
+		s.heardFrom(advert.ID).stacks = advert.Stacks
 	}
 }
 
-// Hello takes a dea.start: the agent is a new process, which knows nothing of what was sent to the old one.
+// Hello takes a dea.start.
 func (s *Scheduler) Hello(hello protocol.Hello) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := s.heardFrom(hello.ID)
-	n.session = nil
+	if !s.registered(hello.ID) {
+		s.restarted(s.heardFrom(hello.ID))
+	}
+}
+
+// restarted is for an agent that is a new process, which knows nothing of what was sent to the old one.
+func (s *Scheduler) restarted(n *node) {
 	s.setLeaving(n, false)
 	s.doubtRoutes(n)
 	for in := range n.pending {
@@ -173,7 +178,7 @@ func (s *Scheduler) Hello(hello protocol.Hello) {
 func (s *Scheduler) Shutdown(goodbye protocol.Shutdown) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n := s.nodes[goodbye.ID]; n != nil {
+	if n := s.nodes[goodbye.ID]; n != nil && n.session == nil {
 		s.setLeaving(n, true)
 		s.knowContents(n)
 	}

@@ -16,11 +16,17 @@ const (
 	intervalPerNode  = 4 * time.Millisecond
 )
 
-// session is what is known only of a node that has registered. Its adverts and dea.heartbeats are then ignored.
+// session is what is known only of a node that has registered.
 type session struct {
 	facts  protocol.NodeFacts
 	status protocol.NodeStatus
+	boot   string
 	number uint64 // of the last heartbeat taken
+}
+
+// registered nodes are heard only on their own subjects. Any agent can send the original messages, under any id.
+func (s *Scheduler) registered(id string) bool {
+	return s.nodes[id] != nil && s.nodes[id].session != nil
 }
 
 // address is the node's id if it has subjects of its own for stops and updates, and else empty.
@@ -43,11 +49,14 @@ func (s *Scheduler) Register(id string, registration protocol.NodeRegistration) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.heardFrom(id)
-	if n.session == nil || n.session.number >= registration.Number {
-		n.session = &session{}
+	if n.session != nil && n.session.boot != registration.Boot {
+		s.restarted(n)
+		n.session = nil
+	}
+	if n.session == nil {
+		n.session = &session{boot: registration.Boot}
 	}
 	n.session.facts = registration.NodeFacts
-	s.setLeaving(n, registration.Leaving)
 	s.markAppsOn(n)
 	s.roomGrew = true
 	s.take(n, registration.NodeHeartbeat)
@@ -58,7 +67,7 @@ func (s *Scheduler) NodeHeartbeat(id string, beat protocol.NodeHeartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch n := s.nodes[id]; {
-	case n == nil || n.session == nil || beat.Base == 0 || beat.Base > n.session.number:
+	case n == nil || n.session == nil || n.session.boot != beat.Boot || beat.Base == 0 || beat.Base > n.session.number:
 		s.out.Answers = append(s.out.Answers, Answer{Node: id, Message: protocol.NodeAnswer{Number: beat.Number, Resync: true}})
 	case beat.Number <= n.session.number:
 		s.answer(s.heardFrom(id))
@@ -84,9 +93,7 @@ func (s *Scheduler) take(n *node, beat protocol.NodeHeartbeat) {
 	if n.stacks = nil; facts.Stages {
 		n.stacks = beat.Stacks
 	}
-	if beat.Leaving { // one that was under way must not undo the goodbye
-		s.setLeaving(n, true)
-	}
+	s.setLeaving(n, beat.Leaving)
 	s.setAdvert(n, protocol.Advert{
 		ID: n.id, IP: facts.IP, Stacks: beat.Stacks, Placement: protocol.Placement{Zone: facts.Zone},
 		MemoryMB: float64(beat.Free.MemoryMB), DiskMB: new(float64(beat.Free.DiskMB)),

@@ -42,6 +42,9 @@ func (c *cluster) addMember(id string, memoryMB int, facts protocol.NodeFacts) *
 	return m
 }
 
+// marks says whether the controller would skip its original adverts and heartbeats.
+func (m *model) marks() bool { return m.session != nil && m.session.Header() != nil }
+
 func (m *model) hears(address string) bool { return address == "" || address == m.id }
 
 func (m *model) totalMB() int { return cmp.Or(m.limits.MemoryMB, m.memoryMB) }
@@ -59,8 +62,8 @@ func (m *model) status() protocol.NodeStatus {
 	return status
 }
 
-// note tells the session what the agent's hooks would have.
-func (m *model) note() {
+// beat first tells the session what the agent's hooks would have.
+func (m *model) beat() {
 	for id := range m.told {
 		if in := m.instances[id]; in == nil || in.State == protocol.Stopping {
 			m.session.Drop(id)
@@ -78,10 +81,6 @@ func (m *model) note() {
 		}
 		m.told[id] = in.State
 	}
-}
-
-func (m *model) beat() {
-	m.note()
 	m.session.Beat()
 }
 
@@ -126,9 +125,8 @@ func TestACrashCountsOnceHoweverOftenItIsRepeated(t *testing.T) {
 	inBubble(t, func(c *cluster) {
 		m := c.addMember("n", 1000, protocol.NodeFacts{})
 		c.want(plan(group("web", 1, 1, "serve")))
-		m.cutOff = true // droplet.exited is lost, and the crash is reaped before any heartbeat lists it
+		m.cutOff = true // the crash is reaped before any heartbeat that lists it arrives
 		c.crash(m, m.instances[c.Report(theApp).Instances[0].ID], 7, "app instance exited")
-		m.beat()
 		clear(m.instances)
 		m.cutOff = false
 		for range 3 { // their answers are not delivered
@@ -152,7 +150,6 @@ func TestAResyncKeepsTheWorkAndTellsOnlyOfUnacknowledgedCrashes(t *testing.T) {
 		c.pass(2 * time.Second)
 		m.cutOff = true
 		c.crash(m, m.instances[before[1].ID], 1, "between leaders")
-		m.note()
 		m.cutOff = false
 		c.newLeader(wanted)
 		equal(t, []string{c.crashes[0].ExitDescription, c.crashes[1].ExitDescription}, []string{"acknowledged", "between leaders"})
@@ -173,6 +170,36 @@ func TestStopsGoToTheNodeAloneIfItHasRegistered(t *testing.T) {
 			stopped[stop.Node] += len(stop.Message.Instances)
 		}
 		equal(t, stopped, map[string]int{"ours": 2, "": 2})
+	})
+}
+
+func TestARegisteredNodeIsHeardOnlyOnItsOwnSubjects(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		m := c.addMember("n", 1000, protocol.NodeFacts{})
+		c.want(plan(group("web", 1, 1, "serve")))
+		before := c.Nodes()
+		c.Exited(protocol.Exited{Instance: m.instances[c.Report(theApp).Instances[0].ID].Instance, Agent: "n", Reason: protocol.ReasonCrashed})
+		c.Heartbeat(protocol.Heartbeat{Agent: "n"})
+		c.Advert(protocol.Advert{ID: "n"})
+		c.Hello(protocol.Hello{ID: "n"})
+		c.Shutdown(protocol.Shutdown{ID: "n"})
+		c.settle()
+		equal(t, c.Nodes(), before)
+		equal(t, len(c.starts), 1)
+	})
+}
+
+func TestARestartWhoseRegistrationIsLostIsNoticed(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		m := c.addMember("n", 1000, protocol.NodeFacts{Stages: true})
+		c.pass(time.Minute)
+		build, _ := c.BeginBuild("host", protocol.Limits{})
+		m.cutOff = true
+		c.register(m, protocol.NodeFacts{Name: "renamed"})
+		m.cutOff = false
+		c.pass(shortestInterval)
+		<-build.Lost
+		equal(t, c.Nodes()[0].Name, "renamed")
 	})
 }
 

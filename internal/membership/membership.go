@@ -7,6 +7,7 @@ package membership
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"maps"
 	"slices"
@@ -44,6 +45,7 @@ type Config struct {
 // Session is one agent's standing with whichever controller leads.
 type Session struct {
 	config  Config
+	boot    string
 	wake    chan struct{}
 	sending sync.Mutex // keeps heartbeats in the order of their numbers
 
@@ -67,7 +69,7 @@ type Session struct {
 // New makes a session that registers when it first sends.
 func New(config Config) *Session {
 	return &Session{
-		config: config, wake: make(chan struct{}, 1), mustRegister: true,
+		config: config, boot: rand.Text()[:8], wake: make(chan struct{}, 1), mustRegister: true,
 		instances: map[string]protocol.InstanceStatus{}, changed: map[string]uint64{},
 	}
 }
@@ -229,7 +231,7 @@ func (s *Session) Beat() {
 	defer s.sending.Unlock()
 	beat, registers := s.next()
 	// The room is read after the changes, so it never leaves out an instance that they list.
-	beat.NodeStatus = s.config.Status()
+	beat.Boot, beat.NodeStatus = s.boot, s.config.Status()
 	if registers {
 		s.config.Send(protocol.SubjectNodeRegister(s.config.ID), protocol.NodeRegistration{NodeFacts: s.config.Facts, NodeHeartbeat: beat})
 	} else {

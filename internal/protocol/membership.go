@@ -89,6 +89,7 @@ func (r NodeRegistration) Validate() error {
 
 // NodeHeartbeat has every change since the heartbeat numbered Base, so losing one, or its answer, loses nothing.
 type NodeHeartbeat struct {
+	Boot   string `json:"boot"` // new at each start of the agent, which then counts from 1
 	Number uint64 `json:"number"`
 	Base   uint64 `json:"base"` // 0 from a node that has no session
 	NodeStatus
