@@ -105,7 +105,7 @@ func TestClientChangesAnApp(t *testing.T) {
 		d.sees(d.runs("app", "shop", "--json").Stdout,
 			`"name": "shop"`, `"routes": \[\s+"shop.localhost"`, `"id": "\w+",\s+"process": "web",\s+"index": 1,\s+"state": "RUNNING",\s+"node": "\w`, `"exit_description": ""`)
 		nodes := clientJSON[[]api.Node](d, "nodes")
-		d.sees(d.runs("nodes").Stdout, "^"+nodes[0].ID+" +127.0.0.1 .* host$")
+		d.sees(d.runs("nodes").Stdout, " "+nodes[0].ID[:8]+" +ready .* 127.0.0.1 .* host ")
 
 		d.runs("env", "set", "shop", "A=1", "B=x=y")
 		d.typing("line 1\nline 2\n", 0, "env", "set", "shop", "KEY", "--stdin")

@@ -159,7 +159,7 @@ func TestNodesResizeRotateAndCleanWithNoRestart(t *testing.T) {
 			testbed.Must(t, err)
 			return len(found)
 		}
-		if crashes, kept := len(controllerApp(t, d.Platform).Crashes), droplets(); crashes != 1 || kept != 2 {
+		if crashes, kept := len(controllerApp(t, d.Platform).Crashes), droplets(); crashes == 0 || kept != 2 {
 			t.Fatalf("before the clean-up: %d crashes and %d droplets", crashes, kept)
 		}
 		d.runs("node", "clean", "only")

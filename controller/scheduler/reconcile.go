@@ -184,7 +184,12 @@ func (p *pass) fill(group *Group, proven bool) {
 	for _, index := range empty {
 		taken := len(p.seats[seat{group.Version.Process, index}]) > 0
 		p.status.Displacing = p.status.Displacing || taken
-		if p.mayStart(group, index) && (!taken || surge > 0) && p.start(group, index, counts) && taken {
+		switch {
+		case !p.mayStart(group, index):
+			if p.a.plan.Trial { // it has failed, and the next index would only crash too
+				surge = 0
+			}
+		case (!taken || surge > 0) && p.start(group, index, counts) && taken:
 			surge--
 		}
 	}

@@ -118,6 +118,15 @@ func TestARolloutBeginsWithOneAndGoesOnAFewAtATime(t *testing.T) {
 	})
 }
 
+func TestATrialThatHasCrashedTriesNoFurtherIndex(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		c.addNode("n", "", 1000)
+		c.want(plan(group("web", 1, 3, "old")))
+		c.want(trial(group("web", 2, 3, "crash")))
+		equal(t, len(c.starts), 4)
+	})
+}
+
 func TestAnInstanceWithNoProbeMustLastBeforeItReplacesAny(t *testing.T) {
 	inBubble(t, func(c *cluster) {
 		c.addNode("n", "", 1000)
