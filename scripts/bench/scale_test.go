@@ -101,7 +101,7 @@ func (r *scaleRun) measure(t *testing.T) {
 	}
 	awaitNodes(0)
 
-	r.placing, r.placeCPU = costOf(t, controller, func() { scaleUp(t, apps) })
+	r.placing, r.placeCPU = costOf(t, controller, func() { scaleUp(t, apps, scaleInstancesPerApp) })
 	t.Logf("placed in %s, with %s of CPU", r.placing, r.placeCPU)
 	held, heldCPU := costOf(t, controller, func() { time.Sleep(scaleHold) })
 	r.holdCores, r.peakMB = heldCPU.Seconds()/held.Seconds(), peakMB(controller.Cmd.Process.Pid)
@@ -114,7 +114,7 @@ func (r *scaleRun) measure(t *testing.T) {
 	t.Logf("the new controller read the store in %s", time.Since(began))
 	awaitNodes(r.instances)
 	r.takeover = time.Since(began)
-	scaleUp(t, apps[:1]) // returns once the new controller has compared the apps
+	scaleUp(t, apps[:1], scaleInstancesPerApp) // returns once the new controller has compared the apps
 	r.peakMB = max(r.peakMB, peakMB(controller.Cmd.Process.Pid))
 	if running, stops := agents.running.Load(), agents.stops.Load(); running != int64(r.instances) || stops != 0 {
 		t.Fatalf("%d instances were started, not %d, and %d stops were sent", running, r.instances, stops)
@@ -136,14 +136,14 @@ func costOf(t *testing.T, d *testbed.Daemon, work func()) (took, cpu time.Durati
 }
 
 // scaleUp is dea scale for each app: the count is stored, and the call returns when every instance is reported running.
-func scaleUp(t *testing.T, apps []string) {
+func scaleUp(t *testing.T, apps []string, instances int) {
 	var clients errgroup.Group
 	for share := range slices.Chunk(apps, max(len(apps)/scaleClients, 1)) {
 		own := scaleClient(t)
 		clients.Go(func() error {
 			for _, name := range share {
-				app, err := own.Scale(t.Context(), name, api.Scale{Instances: new(scaleInstancesPerApp)}, nil)
-				if err != nil || app.Processes[0].Running != scaleInstancesPerApp {
+				app, err := own.Scale(t.Context(), name, api.Scale{Instances: &instances}, nil)
+				if err != nil || app.Processes[0].Running != instances {
 					return fmt.Errorf("%s was left with %+v: %w", name, app.Processes, err)
 				}
 			}
