@@ -30,9 +30,9 @@ func (l *leader) checkOpens(rule protocol.EgressRule) error {
 	first, last, _ := rule.Addresses() // it was validated
 	ports, _ := rule.PortRanges()
 	isOurs := func(closed netip.AddrPort) bool {
-		onANode := first.IsLoopback() || slices.ContainsFunc(l.scheduler.Nodes(), func(n api.Node) bool { return n.IP == first.String() })
+		isThere := func(n api.Node) bool { return n.IP == first.String() }
 		return slices.Equal(ports, []protocol.PortRange{{First: closed.Port(), Last: closed.Port()}}) &&
-			(closed.Addr() == first || closed.Addr().IsUnspecified() && onANode)
+			(closed.Addr() == first || closed.Addr().IsUnspecified() && (first.IsLoopback() || slices.ContainsFunc(l.scheduler.Nodes(), isThere)))
 	}
 	switch {
 	case first.IsLinkLocalUnicast() && last.IsLinkLocalUnicast():

@@ -151,6 +151,10 @@ func (op *operation) passFrames(socket context.Context, client attach.Socket, no
 		return cmp.Or(context.Cause(op.firm), errors.New("the instance's node does not answer; an operator can check dea nodes"))
 	}
 
+	if err := agent.Send(socket, attach.Frame{byte(attach.Alive)}); err != nil {
+		return err
+	}
+
 	clientGone := errors.New("the client has gone")
 	go func() {
 		for frame, err := attach.Await(socket, client); err == nil && agent.Send(socket, frame) == nil; {

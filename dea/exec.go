@@ -35,7 +35,7 @@ func (a *Agent) onExec(order protocol.Exec, _ string) {
 		defer context.AfterFunc(a.work, func() { cancel(errAgentLeft) })()
 
 		outcome := attach.Failuref("the instance is gone, or its node is leaving; try again")
-		if in != nil {
+		if session.Answered(ctx) && in != nil { // an order that came too late is not to run with nobody to see it
 			outcome = in.Exec(ctx, order.Command, session)
 		}
 		if in != nil && order.Start != nil {

@@ -168,4 +168,15 @@ func machinesAreClosed(t *testing.T, first, worker *testbed.Machine, registry st
 	}
 	first.Dea("egress", "allow", "shop", "--app", "shop")
 	wantEqual(t, "an allowed call to the other machine's instance", reaches(on(first)), "200")
+	first.Dea("egress", "allow", "shop", "--address", first.IP)
+	wantEqual(t, "a server on the other machine, and its API", reaches(first.IP+":5432")+reaches("-k https://"+first.IP+":8070"), "200000")
+
+	var ranOn []string
+	for _, index := range []string{"0", "1"} {
+		ranOn = append(ranOn, strings.TrimSpace(first.Dea("exec", "shop", "-i", index, "--", "printenv", "CF_INSTANCE_IP")))
+	}
+	if !slices.Contains(ranOn, first.IP) || !slices.Contains(ranOn, worker.IP) {
+		t.Errorf("commands ran on %v, not on both machines", ranOn)
+	}
+	first.Dea("signal", "shop", "CONT")
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -102,13 +103,7 @@ func TestCommandsRunBesideAnAppAndInANewContainer(t *testing.T) {
 
 		d.sees(d.runs("signal", "shop", "sighup", "--process", "worker").Stderr, "to 1 instance")
 		d.sees(d.fails(2, "signal", "shop", "NOPE"), "not a signal")
-		var logs string
-		testbed.Eventually(t, func() error {
-			if logs = d.runs("logs", "shop").Stdout; !strings.Contains(logs, "got-hup") {
-				return fmt.Errorf("the worker has said only:\n%s", logs)
-			}
-			return nil
-		})
+		logs := d.awaitSeen("got-hup", "logs", "shop")
 		if strings.Contains(logs, "oops") || strings.Contains(logs, "9872") || strings.Contains(logs, "memory") {
 			t.Errorf("a command's output is in the app's logs:\n%s", logs)
 		}
@@ -157,6 +152,30 @@ func TestCommandsRunBesideAnAppAndInANewContainer(t *testing.T) {
 	})
 }
 
+func TestACommandPassesTheRouterAndEndsWithItsToken(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		dir := testbed.Folder(t, map[string]string{"app/Procfile": "web: sleep 1000\n"})
+		cert, key, config := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem"), "DEA_CONFIG="+filepath.Join(dir, "client.json")
+		testbed.WriteCertificate(t, cert, key, "api.localhost", "*.localhost")
+		d := developer{testbed.StartPlatform(t, "pool_size: 1", "--https", "127.0.0.1:8443", "--tls-cert", cert, "--tls-key", key), t, dir}
+		d.runs("push", "shop", "-p", "app", "--no-start")
+		login := d.Command("login", "https://api.localhost:8443", "--ca", cert)
+		login.Env, login.Stdin = append(login.Env, config), strings.NewReader(d.Dea("token", "create", "dev", "--app", "shop"))
+		testbed.Must(t, login.Run())
+
+		cmd := d.Command("run", "shop", "--", "bash", "-c", "head -1; exec sleep 9875")
+		var said lockedText
+		cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = append(cmd.Env, config), strings.NewReader("echoed\n"), &said, &said
+		testbed.Must(t, cmd.Start())
+		said.await(t, "echoed\n")
+		d.Dea("token", "revoke", "dev")
+		d.ends(cmd, 1)
+		d.sees(said.String(), "revoked")
+		d.awaitNoProcess("sleep 9875")
+	})
+}
+
 func usesATerminal(t *testing.T, d developer) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	testbed.Must(t, err)
@@ -176,12 +195,7 @@ func usesATerminal(t *testing.T, d developer) {
 		t.Helper()
 		_, err := master.WriteString(keys)
 		testbed.Must(t, err)
-		testbed.Eventually(t, func() error {
-			if !strings.Contains(screen.String(), shown) {
-				return fmt.Errorf("no %q on the screen:\n%s", shown, screen.String())
-			}
-			return nil
-		})
+		screen.await(t, shown)
 	}
 	cmd := d.Command("exec", "shop")
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = append(cmd.Env, "TERM=vt100"), terminal, terminal, terminal
@@ -215,4 +229,14 @@ func (l *lockedText) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
+}
+
+func (l *lockedText) await(t *testing.T, text string) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
+		if !strings.Contains(l.String(), text) {
+			return fmt.Errorf("no %q in:\n%s", text, l.String())
+		}
+		return nil
+	})
 }

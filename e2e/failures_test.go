@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"strings"
 	"sync"
 	"testing"
 
@@ -37,12 +35,7 @@ func TestEveryFailureSaysWhyAndWhatToDo(t *testing.T) {
 		var progress lockedText
 		waiting.Stderr = &progress
 		testbed.Must(t, waiting.Start())
-		testbed.Eventually(t, func() error {
-			if !strings.Contains(progress.String(), "web.0 is not healthy yet: the app listens on 127.0.0.1:8080, and must") {
-				return fmt.Errorf("the push has said: %s", progress.String())
-			}
-			return nil
-		})
+		progress.await(t, "web.0 is not healthy yet: the app listens on 127.0.0.1:8080, and must")
 		d.sees(d.runs("app", "loopback").Stdout, "listens on 127.0.0.1:8080")
 		d.runs("stop", "loopback")
 		d.ends(waiting, 1)

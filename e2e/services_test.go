@@ -153,6 +153,10 @@ func TestAnOperatorOpensAddresses(t *testing.T) {
 		d.sees(d.asLimited("shop", 1, strings.Fields(opener)[1:]...).Stderr, "only an operator's")
 		d.runs(strings.Fields(opener)[1:]...)
 		d.gets(calls("10.9.8.7/7000"), "open")
+		d.gets(calls("10.9.8.7/7003"), "closed")
+		if shown := d.awaitSeen("10.9.8.7:7003", "app", "shop"); strings.Contains(shown, opener) {
+			t.Errorf("an address that is open is still warned of:\n%s", shown)
+		}
 		d.asLimited("shop", 0, "push")
 		d.gets(calls("10.9.8.7/7000")+calls("host.dea.internal/7002")+calls("host.dea.internal/7001"), "openopenclosed")
 

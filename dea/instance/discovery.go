@@ -55,7 +55,7 @@ func (in *Instance) SetPeers(peers protocol.Peers, egress []protocol.EgressRule)
 			}
 		}
 		if len(peers) != len(r.Discovery.Peers) || !slices.Equal(egress, r.Discovery.Egress) {
-			in.troubles.forgetRefusals()
+			defer in.troubles.forgetRefusals()
 		}
 		r.Discovery.Peers, r.Discovery.Egress = peers, egress
 		return in.openPeers(r, revoked)

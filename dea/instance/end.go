@@ -81,7 +81,8 @@ func (in *Instance) awaitExit(ctx context.Context) error {
 // fail makes the instance a crash: nothing of it runs, and its log ends with the cause.
 func (in *Instance) fail(ctx context.Context, cause error) {
 	status, description := in.explain(cause)
-	if in.app != nil && status != 0 {
+	succeeded := status == 0 && in.Record().Process == "release" // which the protocol can only call a crash
+	if in.app != nil && !succeeded {
 		description = in.withTroubles(description, in.box, in.box.LastWords())
 	}
 	if in.box != nil {
@@ -91,14 +92,16 @@ func (in *Instance) fail(ctx context.Context, cause error) {
 		if !errors.Is(cause, errExited) && (in.box.KillAll(ctx) != nil || in.awaitExit(ctx) != nil) {
 			portErr = errors.Join(portErr, in.box.Destroy()) // its files are lost, but it must not run on
 		}
-		if status != 0 || in.Record().Process != "release" { // for which that is success
+		if !succeeded {
 			portErr = errors.Join(portErr, in.box.Remark(description))
 		}
 		if portErr != nil {
 			in.log.Warn("a crash was not tidied", "error", portErr)
 		}
 	}
-	in.log.Warn("crashed", "status", status, "cause", description)
+	if !succeeded {
+		in.log.Warn("crashed", "status", status, "cause", description)
+	}
 	in.crash(status, description)
 }
 

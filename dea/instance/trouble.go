@@ -25,10 +25,11 @@ const (
 
 // troubles are what has gone wrong for an app without ending it, in words for its owner.
 type troubles struct {
-	mu        sync.Mutex
-	seen      []trouble   // in the order of their first sight
-	unhealthy string      // why its probe has yet to pass, once that takes long
-	peaked    atomic.Bool // the kernel says for good that the process limit was reached, and it is news once
+	mu           sync.Mutex
+	seen         []trouble // in the order of their first sight
+	rulesChanged time.Time
+	unhealthy    string      // why its probe has yet to pass, once that takes long
+	peaked       atomic.Bool // the kernel says for good that the process limit was reached, and it is news once
 }
 
 type trouble struct {
@@ -38,14 +39,17 @@ type trouble struct {
 }
 
 // note returns those that are new.
-func (t *troubles) note(refusal bool, texts ...string) (news []string) {
+func (t *troubles) note(at time.Time, refusal bool, texts ...string) (news []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if refusal && at.Before(t.rulesChanged) {
+		return nil
+	}
 	for _, text := range texts {
 		if i := slices.IndexFunc(t.seen, func(old trouble) bool { return old.text == text }); i >= 0 {
-			t.seen[i].last = time.Now()
+			t.seen[i].last = at
 		} else if len(t.seen) < maxTroubles || !refusal {
-			t.seen, news = append(t.seen, trouble{text, time.Now(), refusal}), append(news, text)
+			t.seen, news = append(t.seen, trouble{text, at, refusal}), append(news, text)
 		}
 	}
 	return news
@@ -72,6 +76,7 @@ func (t *troubles) recent() []string {
 func (t *troubles) forgetRefusals() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.rulesChanged = time.Now()
 	t.seen = slices.DeleteFunc(t.seen, func(one trouble) bool { return one.refusal })
 }
 
@@ -101,7 +106,7 @@ func (in *Instance) NoteRefusals(all map[netip.Addr][]network.Refusal) {
 
 func (in *Instance) noteRefusals(refusals []network.Refusal) (news []string) {
 	for _, refusal := range refusals {
-		news = append(news, in.troubles.note(true, refusal.Explain(fmt.Sprintf("%.63s", in.Record().Name)))...)
+		news = append(news, in.troubles.note(refusal.At, true, refusal.Explain(fmt.Sprintf("%.63s", in.Record().Name)))...)
 	}
 	return news
 }
@@ -122,7 +127,7 @@ func (in *Instance) watchLimits(box *container.Container) {
 	news := in.noteLimits(box, "")
 	if in.killedForMemoryLately() {
 		killed := fmt.Sprintf("one of its processes was killed at the memory limit of %d MB; give it more with -m", in.Record().Limits.MemoryMB)
-		news = append(news, in.troubles.note(false, killed)...)
+		news = append(news, in.troubles.note(time.Now(), false, killed)...)
 	}
 	in.interject(box, news)
 }
@@ -148,7 +153,7 @@ func (in *Instance) noteLimits(box *container.Container, lastWords string) (news
 	if !in.troubles.peaked.Load() && box.ReachedProcessLimit() && !in.troubles.peaked.Swap(true) {
 		passed = append(passed, fmt.Sprintf("it reached its limit of %d processes and threads; start fewer, or have an operator raise instance.nproc_limit", limits.Processes))
 	}
-	return in.troubles.note(false, passed...)
+	return in.troubles.note(time.Now(), false, passed...)
 }
 
 // withTroubles adds to an ending what may have brought it about, as far as there is room.

@@ -58,11 +58,13 @@ type Session struct {
 	inbox    chan Frame
 	controls chan Frame
 	taken    int
+	answered chan struct{} // closed at the other end's first sign of life
 }
 
 // Open greets the other end at once. Close must follow.
 func Open(ctx context.Context, link Link) *Session {
 	s := &Session{link: link, underWay: make(chan struct{}, Window), inbox: make(chan Frame, Window+1), controls: make(chan Frame, Window)}
+	s.answered = make(chan struct{})
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.working.Go(func() {
 		defer close(s.inbox)
@@ -89,7 +91,18 @@ func (s *Session) Close() {
 	s.working.Wait()
 }
 
+// Answered waits for the other end's first Alive, and is false if the context ends first. It must end with the session's.
+func (s *Session) Answered(ctx context.Context) bool {
+	select {
+	case <-s.answered:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 func (s *Session) receive() error {
+	answer := sync.OnceFunc(func() { close(s.answered) })
 	for {
 		frame, err := Await(s.ctx, s.link)
 		if err != nil {
@@ -106,6 +119,8 @@ func (s *Session) receive() error {
 			for range min(takenEach, len(s.underWay)) {
 				<-s.underWay
 			}
+		case Alive:
+			answer()
 		case HangUp:
 			return errHungUp
 		}

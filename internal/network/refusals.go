@@ -11,6 +11,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"dea/internal/protocol"
 )
 
 // The kernel notes each call that it refuses, and forgets it again. Past the size, more are refused without a note.
@@ -26,6 +28,7 @@ type Refusal struct {
 	Protocol string // tcp or udp
 	To       netip.AddrPort
 	Kind     RefusalKind
+	At       time.Time // of the last try
 }
 
 // RefusalKind says what would open the way.
@@ -43,7 +46,7 @@ const (
 func (r Refusal) Explain(app string) string {
 	switch r.Kind {
 	case NeedsPeer:
-		return fmt.Sprintf("a call to another instance was refused; to open it: dea egress allow %s --app OTHER", app)
+		return fmt.Sprintf("a call to %s, which is kept for instances, was refused; to open another app: dea egress allow %s --app OTHER", r.To, app)
 	case NeedsRegistry:
 		return fmt.Sprintf("a call to the registry was refused; to open it: dea env set %s DEA_REGISTRY=true", app)
 	case NeverOpens:
@@ -92,7 +95,7 @@ func (n *Network) Refusals() (map[netip.Addr][]Refusal, error) {
 	for _, element := range elements {
 		key := element.Key // each field fills a register
 		caller, to := netip.AddrFrom4([4]byte(key)), netip.AddrPortFrom(netip.AddrFrom4([4]byte(key[4:])), binary.BigEndian.Uint16(key[12:]))
-		refusal := Refusal{Protocol: "udp", To: to}
+		refusal := Refusal{Protocol: "udp", To: to, At: time.Now().Add(element.Expires - RefusalMemory)}
 		if key[8] == unix.IPPROTO_TCP {
 			refusal.Protocol = "tcp"
 		}
@@ -106,10 +109,12 @@ func (n *Network) Refusals() (map[netip.Addr][]Refusal, error) {
 }
 
 func (n *Network) kindOf(r Refusal) RefusalKind {
-	addr := r.To.Addr()
+	addr, port := r.To.Addr(), r.To.Port()
+	onANode := slices.Contains(n.cluster.Members, addr)
+	isPublished := func(ports protocol.PortRange) bool { return ports.First <= port && port <= ports.Last }
 	among := func(listeners []netip.AddrPort) bool {
 		return r.Protocol == "tcp" && slices.ContainsFunc(listeners, func(l netip.AddrPort) bool {
-			return l.Port() == r.To.Port() && (l.Addr().Unmap() == addr || l.Addr().IsUnspecified() && n.isLocal(addr))
+			return l.Port() == port && (l.Addr().Unmap() == addr || l.Addr().IsUnspecified() && (onANode || n.isLocal(addr)))
 		})
 	}
 	switch {
@@ -117,7 +122,7 @@ func (n *Network) kindOf(r Refusal) RefusalKind {
 		return NeverOpens
 	case among(n.config.Guarded):
 		return NeedsRegistry
-	case n.subnet.Contains(addr):
+	case n.subnet.Contains(addr), onANode && r.Protocol == "tcp" && slices.ContainsFunc(portRanges, isPublished):
 		return NeedsPeer
 	}
 	return NeedsRule

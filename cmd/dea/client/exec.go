@@ -71,6 +71,9 @@ func (s *session) pickInstance(ctx context.Context, name string, which instanceC
 	if err != nil {
 		return api.Instance{}, err
 	}
+	if app.Crashes = nil; len(app.Instances) == 0 {
+		return api.Instance{}, fmt.Errorf("%s is %s, and has no instance; dea run %[1]s gives a command a container of its own", name, app.State)
+	}
 	return which.pick(app)
 }
 
