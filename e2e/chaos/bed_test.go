@@ -44,7 +44,7 @@ func newBed(t *testing.T) *bed {
 		var err error
 		m.install, err = install.Find(m.DataDir)
 		testbed.Must(t, err)
-		m.giveOwnDisk()
+		m.must(`mount "$1" "$2"`, testbed.OwnDisk(t, m.DataDir), m.DataDir) // the test and the machine each see it
 		if i == 0 {
 			m.Boot()
 		} else {
@@ -66,14 +66,6 @@ func newBed(t *testing.T) *bed {
 		})
 	}
 	return b
-}
-
-// giveOwnDisk puts the data folder on a disk that can be filled, and that the test can read too.
-func (m *machine) giveOwnDisk() {
-	device := testbed.Shell(m.t, `truncate -s 4G "$1"; mkfs.ext4 -q -m 0 -E nodiscard,lazy_journal_init "$1"
-		mount -o loop,noinit_itable "$1" "$2"; chmod 700 "$2"; findmnt -no SOURCE "$2"`, filepath.Join(m.t.TempDir(), "disk"), m.DataDir)
-	m.must(`mount "$1" "$2"`, device, m.DataDir)
-	m.t.Cleanup(func() { testbed.Shell(m.t, `umount --lazy "$1"`, m.DataDir) })
 }
 
 func (m *machine) shell(script string, args ...string) (string, error) {

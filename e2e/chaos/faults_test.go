@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"math/rand/v2"
-	"path/filepath"
 	"syscall"
 
 	"dea/internal/testbed"
@@ -44,11 +43,7 @@ var faults = []fault{
 		}
 		return func() {}
 	}},
-	{"fill the disk", func(m *machine, _ *rand.Rand) func() {
-		filler := filepath.Join(m.DataDir, "filler")
-		m.must(`fallocate -l 4G "$1" || true; cat /dev/zero >>"$1" || true`, filler)
-		return func() { m.must(`rm "$1"`, filler) }
-	}},
+	{"fill the disk", func(m *machine, _ *rand.Rand) func() { return testbed.FillDisk(m.t, m.DataDir) }},
 	{"truncate downloads", downloads("reject with tcp reset")},
 	{"stall downloads", downloads("drop")},
 }

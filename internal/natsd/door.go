@@ -46,7 +46,7 @@ func (d *Door) Enter() (net.Conn, error) {
 	if s == nil {
 		return nil, ErrShut
 	}
-	return s.nats.InProcessConn()
+	return s.InProcessConn()
 }
 
 // Recheck cuts off the guests that would no longer be admitted.

@@ -5,6 +5,7 @@
 package natsd
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -79,9 +81,13 @@ func (r *Routes) configure(options *server.Options) {
 
 // Server runs from Start until Close, so that it outlasts the goodbyes of the parts that use it.
 type Server struct {
-	nats      *server.Server
+	nats      atomic.Pointer[server.Server]
+	addr      net.TCPAddr
 	passwords map[Account]string
 	admit     Admit
+
+	stop     context.CancelFunc
+	reviving sync.WaitGroup
 }
 
 // Start returns once the store is recovered and the port is open.
@@ -97,7 +103,20 @@ func Start(cfg Config, log *slog.Logger) (*Server, error) {
 	addr := probe.Addr().(*net.TCPAddr)
 	probe.Close()
 
-	s := &Server{passwords: map[Account]string{Bus: cfg.BusPassword, Store: cfg.StorePassword}, admit: cfg.Admit}
+	s := &Server{passwords: map[Account]string{Bus: cfg.BusPassword, Store: cfg.StorePassword}, admit: cfg.Admit, addr: *addr}
+	wedged, err := s.boot(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	s.addr = *s.nats.Load().Addr().(*net.TCPAddr)
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.reviving.Go(func() { s.revive(ctx, cfg, wedged, log) })
+	return s, nil
+}
+
+// boot starts a server in place of the last. The channel closes if its store stops taking writes.
+func (s *Server) boot(cfg Config, log *slog.Logger) (wedged <-chan struct{}, _ error) {
 	options := &server.Options{}
 	if err := options.ProcessConfigString(accounts); err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
@@ -106,21 +125,26 @@ func Start(cfg Config, log *slog.Logger) (*Server, error) {
 	if cfg.Routes != nil {
 		cfg.Routes.configure(options)
 	}
-	options.Host, options.Port = addr.IP.String(), addr.Port
+	options.Host, options.Port = s.addr.IP.String(), s.addr.Port
 	options.JetStream, options.StoreDir, options.SyncAlways = true, cfg.Dir, true
 	options.SyncInterval = compactInterval
 	options.MaxPending = maxPending
 	options.NoSigs = true
-	if s.nats, err = server.NewServer(options); err != nil {
+	started, err := server.NewServer(options)
+	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	logger := &logger{log: log, secrets: strings.NewReplacer(cfg.BusPassword, "***", cfg.StorePassword, "***")}
-	s.nats.SetLogger(logger, false, false)
-	s.nats.Start()
-	if logger.fatal.Load() == nil && s.nats.ReadyForConnections(startLimit) {
-		return s, nil
+	s.nats.Store(started)
+	failed := make(chan struct{})
+	logger := &logger{
+		log: log, secrets: strings.NewReplacer(cfg.BusPassword, "***", cfg.StorePassword, "***"), wedge: sync.OnceFunc(func() { close(failed) }),
 	}
-	s.Close()
+	started.SetLogger(logger, false, false)
+	started.Start()
+	if logger.fatal.Load() == nil && started.ReadyForConnections(startLimit) {
+		return failed, nil
+	}
+	s.shutDown()
 	if cause := logger.fatal.Load(); cause != nil {
 		return nil, fmt.Errorf("start NATS: %s", *cause)
 	}
@@ -129,15 +153,18 @@ func Start(cfg Config, log *slog.Logger) (*Server, error) {
 
 // Connect opens a connection that needs no socket.
 func (s *Server) Connect(account Account, name string, log *slog.Logger) (*bus.Bus, error) {
-	return bus.Connect(nil, name, log, nats.InProcessServer(s.nats), nats.UserInfo(string(account), s.passwords[account]))
+	return bus.Connect(nil, name, log, nats.InProcessServer(s), nats.UserInfo(string(account), s.passwords[account]))
 }
+
+// InProcessConn is a connection with no socket, to the server that runs now.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.Load().InProcessConn() }
 
 // Access is for another process on this machine.
 func (s *Server) Access(account Account) bus.Access { return bus.Access{URL: s.URL(account)} }
 
 // URL holds the account's credentials.
 func (s *Server) URL(account Account) string {
-	addr := *s.nats.Addr().(*net.TCPAddr)
+	addr := s.addr
 	if addr.IP.IsUnspecified() {
 		addr.IP = net.IPv4(127, 0, 0, 1)
 	}
@@ -151,8 +178,14 @@ func (a Account) URL(addr, password string) string {
 
 // Close returns when the store is closed.
 func (s *Server) Close() {
-	s.nats.Shutdown()
-	s.nats.WaitForShutdown()
+	s.stop()
+	s.reviving.Wait()
+	s.shutDown()
+}
+
+func (s *Server) shutDown() {
+	s.nats.Load().Shutdown()
+	s.nats.Load().WaitForShutdown()
 }
 
 // logger passes on what an operator must see.
@@ -160,6 +193,7 @@ type logger struct {
 	log     *slog.Logger
 	secrets *strings.Replacer
 	fatal   atomic.Pointer[string]
+	wedge   func()
 }
 
 func (l *logger) text(format string, args []any) string {
@@ -176,6 +210,9 @@ func (l *logger) Fatalf(format string, args ...any) {
 
 func (l *logger) Errorf(format string, args ...any) {
 	l.log.Error("NATS server", "error", l.text(format, args))
+	if lastingFailure.MatchString(format) {
+		l.wedge()
+	}
 }
 
 func (l *logger) Warnf(format string, args ...any) {

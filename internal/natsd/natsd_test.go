@@ -42,7 +42,7 @@ func bucket(t *testing.T, s *Server) (jetstream.KeyValue, *nats.Conn) {
 func TestTheStoreIsSyncedKeptAndApartFromTheBus(t *testing.T) {
 	cfg := config(t)
 	s := start(t, cfg, testbed.Logger(t))
-	if !s.nats.JetStreamConfig().SyncAlways {
+	if !s.nats.Load().JetStreamConfig().SyncAlways {
 		t.Error("writes are not synced")
 	}
 	kv, conn := bucket(t, s)
@@ -77,7 +77,7 @@ func TestWrongCredentialsAreRefusedAndNotLogged(t *testing.T) {
 		url.UserPassword("store", cfg.BusPassword),
 		url.UserPassword(cfg.StorePassword, "store"),
 	} {
-		if conn, err := nats.Connect((&url.URL{Scheme: "nats", User: user, Host: s.nats.Addr().String()}).String()); err == nil {
+		if conn, err := nats.Connect((&url.URL{Scheme: "nats", User: user, Host: s.addr.String()}).String()); err == nil {
 			conn.Close()
 			t.Errorf("%v got in", user)
 		}

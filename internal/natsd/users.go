@@ -33,7 +33,7 @@ func (a authenticator) Check(client server.ClientAuthentication) bool {
 	if !ok {
 		return false
 	}
-	account, err := a.nats.LookupAccount(string(grant.Account))
+	account, err := a.nats.Load().LookupAccount(string(grant.Account))
 	if err != nil {
 		return false
 	}
