@@ -2,11 +2,8 @@ package controller
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"dea/controller/store"
 )
@@ -16,8 +13,6 @@ const (
 	sweepPause = 2 * time.Second
 	// pausePerBlob keeps the sweeps of a large store to a small part of the time.
 	pausePerBlob = time.Millisecond
-	// diskReserve is left free by uploads. A stream that once fails to write takes nothing more until NATS restarts.
-	diskReserve = 64 << 20
 )
 
 // pins keeps from the sweep the blobs that one request writes or reads, which no record may name yet, or any more.
@@ -63,27 +58,7 @@ func (p *pins) put(content io.Reader) (store.Blob, error) {
 	p.mu.Lock()
 	p.ids, p.wrote = append(p.ids, id), true
 	p.mu.Unlock()
-	if p.cfg.StoreDir != "" {
-		content = whileRoom{content, p.cfg.StoreDir}
-	}
-	return p.term.PutBlob(id, content)
-}
-
-// whileRoom ends an upload before it fills the store's disk.
-type whileRoom struct {
-	io.Reader
-	dir string
-}
-
-func (r whileRoom) Read(buffer []byte) (int, error) {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(r.dir, &disk); err != nil {
-		return 0, fmt.Errorf("measure the disk of %s: %w", r.dir, err)
-	}
-	if disk.Bavail*uint64(disk.Frsize) < diskReserve {
-		return 0, store.ErrFull
-	}
-	return r.Reader.Read(buffer)
+	return p.term.PutBlob(id, p.term.WhileRoom(content))
 }
 
 // save is put for a writer, which runs beside the store's own hashing and syncing.

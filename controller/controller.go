@@ -54,7 +54,7 @@ type Config struct {
 	Registries []string
 	// Closed are the platform's other listeners, for which an egress rule is refused rather than left without effect.
 	Closed []netip.AddrPort
-	// StoreDir is the store's folder, if it is on this machine. Uploads are refused before they fill its disk.
+	// StoreDir is the store's folder, if it is on this machine. Writes are refused before they fill its disk.
 	StoreDir string
 	// Cluster is this machine's place in one that dea up made, or nil.
 	Cluster *cluster.Machine
@@ -161,6 +161,7 @@ func (c *Controller) takeTurns(ctx context.Context, ready func()) error {
 			opened, err = store.Open(ctx, c.storeConn.Conn)
 		}
 		if err == nil {
+			opened.Dir = c.cfg.StoreDir
 			l, err = c.campaign(ctx, opened)
 		}
 		pause := campaignInterval

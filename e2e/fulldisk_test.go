@@ -1,8 +1,7 @@
 package e2e
 
 import (
-	"fmt"
-	"strings"
+	"errors"
 	"syscall"
 	"testing"
 
@@ -22,24 +21,19 @@ func TestAPlatformMendsItselfAfterAFullDisk(t *testing.T) {
 		instances := controllerInstanceIDs(t, p)
 
 		empty := testbed.FillDisk(t, p.DataDir)
-		refusal := testbed.Outcome{}
-		for i := 0; refusal.Status == 0; i++ { // the store's last block has some room
-			refusal = p.Try("route", "add", "shop", fmt.Sprint("full", i))
-		}
-		if !strings.Contains(refusal.Stderr, "disk") {
-			t.Errorf("the refusal does not name the disk: %s", refusal.Stderr)
-		}
+		wantRefusal(t, p.Try("route", "add", "shop", "full"), 1, "disk is nearly full")
+		wantRefusal(t, p.Try("push", "shop", "-p", controllerShop(t, "2")), 1, "disk is nearly full")
 		controllerExpectVersion(t, "1")
 
 		empty()
-		testbed.Eventually(t, func() error {
-			if outcome := p.Try("route", "add", "shop", "after"); outcome.Status != 0 {
-				return fmt.Errorf("%s", outcome.Stderr)
+		p.Dea("route", "add", "shop", "after")
+		wantEqual(t, "instances", controllerInstanceIDs(t, p), instances)
+		testbed.Eventually(t, func() error { // the node takes work again after its next check
+			if outcome := p.Try("push", "shop", "-p", controllerShop(t, "2")); outcome.Status != 0 {
+				return errors.New(outcome.Stderr)
 			}
 			return nil
 		})
-		wantEqual(t, "instances", controllerInstanceIDs(t, p), instances)
-		p.Dea("push", "shop", "-p", controllerShop(t, "2"))
 		wantEqual(t, "the version at the first route", testbed.Page(t, "http://before.localhost:8080", "cat version"), "2")
 	})
 }

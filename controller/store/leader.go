@@ -166,6 +166,9 @@ func (t *Term) write(msg nats.Msg, options ...jetstream.PublishOpt) error {
 	if t.ended.Err() != nil {
 		return context.Cause(t.ended)
 	}
+	if err := t.checkRoom(recordReserve); err != nil && !t.clustered() { // in a cluster, the other two will do
+		return err
+	}
 	began := time.Now()
 	err := t.publish(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch, keyPrefix+leaderKey))...)
 	if err == nil {

@@ -26,6 +26,9 @@ const (
 
 // Store is one bucket of records and one of blobs.
 type Store struct {
+	// Dir is on the store's disk, if that is this machine's. Writes are then refused before they fill it.
+	Dir string
+
 	conn    *nats.Conn
 	js      jetstream.JetStream
 	records jetstream.Stream
@@ -140,7 +143,7 @@ func explain(err error) error {
 	case code == codeServerFull, code == codeAccountFull:
 		return fmt.Errorf("%w (%w)", ErrFull, err)
 	case errors.Is(err, jetstream.ErrAsyncPublishTimeout), errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the store does not answer (%w); a cluster needs two of its three controllers, and after a full disk, dea up or NATS needs a restart", err)
+		return fmt.Errorf("the store does not answer (%w); its disk may be full, and a cluster needs two of its three controllers", err)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package natsd
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"net/url"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -103,4 +105,27 @@ func TestAFailedStartNamesItsCause(t *testing.T) {
 			t.Errorf("got %v, want a mention of %s", err, want)
 		}
 	}
+}
+
+func TestAStoreThatMetAFullDiskTakesWritesAgain(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		cfg := config(t)
+		testbed.OwnDisk(t, cfg.Dir)
+		kv, _ := bucket(t, start(t, cfg, testbed.Logger(t)))
+		put := func(key string) error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := kv.Put(ctx, key, make([]byte, 64<<10))
+			return err
+		}
+		testbed.Eventually(t, func() error { return put("before") })
+		empty := testbed.FillDisk(t, cfg.Dir)
+		if put("during") == nil {
+			t.Fatal("a full disk took a write")
+		}
+		empty()
+		testbed.Eventually(t, func() error { return put("after") })
+		_, err := kv.Get(t.Context(), "before")
+		testbed.Must(t, err)
+	})
 }
