@@ -5,6 +5,7 @@ package bench
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -98,7 +99,7 @@ func TestLogs(t *testing.T) {
 	})
 }
 
-// TestLogsIdle watches for longer than the streams' keep-alives are apart.
+// TestLogsIdle watches for as long as the streams' keep-alives are apart.
 func TestLogsIdle(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		const followers, window = 200, 20 * time.Second
@@ -128,6 +129,13 @@ func TestLogsIdle(t *testing.T) {
 				}
 			}()
 		}
+		testbed.Eventually(t, func() error {
+			scrape := testbed.Shell(t, `curl -sS --noproxy '*' --oauth2-bearer "$1" "$2"/metrics`, config.Token, config.API)
+			if !strings.Contains(scrape, fmt.Sprintln("dea_directory_open_tails", followers)) {
+				return errors.New("not all the followers have reached the node")
+			}
+			return nil
+		})
 		measure(fmt.Sprint(followers, " idle followers"))
 		began := time.Now()
 		testbed.Page(t, lab.url, "")
