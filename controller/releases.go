@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"dea/internal/api"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -24,7 +24,7 @@ const (
 	messageSlack = 2 * maxRoutes * maxRouteBytes
 )
 
-var processForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+var processForm = form.Of(`^[A-Za-z0-9_-]{1,63}$`)
 
 func (s state) release(number int) *release {
 	if i := slices.IndexFunc(s.releases, func(r *release) bool { return r.Number == number }); i >= 0 {

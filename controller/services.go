@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"dea/controller/service"
 	"dea/controller/store"
 	"dea/internal/api"
+	"dea/internal/form"
 	"dea/internal/protocol"
 )
 
@@ -105,7 +105,7 @@ func (l *leader) updateService(r *http.Request, settings api.ServiceSettings) (a
 	return l.saveService(r, old, *old, settings)
 }
 
-var variableForm = regexp.MustCompile(`^([A-Za-z_]\w{0,127})?$`)
+var variableForm = form.Of(`^([A-Za-z_]\w{0,127})?$`)
 
 func (l *leader) saveService(r *http.Request, old *serviceRecord, next serviceRecord, settings api.ServiceSettings) (_ api.Service, err error) {
 	if settings.Credentials != nil || old == nil {

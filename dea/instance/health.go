@@ -62,6 +62,12 @@ func chooseProbe(order protocol.Start, stateFile string, patience time.Duration)
 	return probe
 }
 
+// untilNext ends on a whole second, so that a full node wakes once for many probes and not for each.
+func (p Probe) untilNext() time.Duration {
+	now := time.Now()
+	return now.Add(p.Interval).Round(time.Second).Sub(now)
+}
+
 var errExited = errors.New("the app exited")
 
 // probeError is a failed health check, in words for the app's owner.
@@ -102,13 +108,13 @@ func (in *Instance) watch(ctx context.Context) error {
 	if probe.Type == protocol.HealthProcess || probe.Type == stateFileCheck {
 		return cmp.Or(in.awaitExit(ctx), errExited)
 	}
-	for failures, wait := 0, probe.Interval; ; {
+	for failures, wait := 0, probe.untilNext(); ; {
 		if err := in.pause(ctx, wait); err != nil {
 			return err
 		}
 		err := in.try(ctx, probe)
 		if err == nil {
-			failures, wait = 0, probe.Interval
+			failures, wait = 0, probe.untilNext()
 		} else if failures, wait = failures+1, time.Second; failures == failuresAllowed {
 			return &probeError{"App instance failed health check", in.diagnose(err)}
 		}

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"dea/internal/form"
 )
 
 // SubjectExec is where one agent takes Exec messages. It is ours, as are the three below.
@@ -31,7 +32,7 @@ type Exec struct {
 	Start    *Start  `json:"start_message,omitempty"`
 }
 
-var sessionForm = regexp.MustCompile(`^[A-Za-z0-9]{1,64}$`)
+var sessionForm = form.Of(`^[A-Za-z0-9]{1,64}$`)
 
 // Validate wants a session that can be part of a subject, and one place to run.
 func (e Exec) Validate() error {

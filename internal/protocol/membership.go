@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"dea/internal/form"
 )
 
 // The node protocol is ours. Every subject names the node, so that its NATS credential can be held to its own.
@@ -195,7 +196,7 @@ const LabelZone = "zone"
 
 const maxLabels = 64
 
-var labelForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
+var labelForm = form.Of(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
 
 // Validate checks the number of labels, and their form.
 func (l Labels) Validate() error {

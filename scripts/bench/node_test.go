@@ -52,7 +52,7 @@ func othersMB(t *testing.T) (mb float64) {
 // TestNodeFull fills a node with instances of a hundred apps, each with a droplet and sizes of its own.
 func TestNodeFull(t *testing.T) {
 	withTinyApp(t, func(t *testing.T, _ string, droplet map[string]string) {
-		const apps, singles, idling = 100, 15, 20 * time.Second // the longest of the agent's intervals
+		const apps, singles, idling = 100, 15, 30 * time.Second // in which every instance is probed once
 		count := *nodeInstances
 		d := newDeaStarter(t, droplet, shippedPool)
 		usual := d.orders
@@ -71,6 +71,7 @@ func TestNodeFull(t *testing.T) {
 		d.awaitPool()
 		pushPause(time.Second)
 		last := timeRun(t, d, oneAtATime(singles))
+		d.awaitPool()
 		time.Sleep(settling)
 
 		user, system := cpuTime(t, d.agent.Cmd.Process.Pid)
