@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -103,15 +104,16 @@ func TestTheCheckerFindsAFaultOfEachKind(t *testing.T) {
 		m.Dea("scale", "ant", "-i", "2")
 		m.Dea("restart", "bee")
 		b.apply(m, cat, b.push(cat, "dog", 3))
-		// A one-off that looks like an instance has room, and a container, that nothing accounts for.
-		double := m.Command("run", "ant", "-m", "200M", "--", "env", "PORT=8080", "CF_INSTANCE_INDEX=0", "perl", "server.pl", "ant", "1")
-		testbed.Must(t, double.Start())
-		defer double.Process.Kill() //nolint:errcheck // the test is over
-		m.must(`mount -t tmpfs planted "$1"; nft add table ip planted; touch "$2/dea-node/logs/planted"
+		m.must(`mount -t tmpfs planted "$1"; nft add table ip planted; touch "$2"/dea-node/logs/planted{1..20}
 			nft add element ip "dea-$3" ports '{ 1 : 10.0.0.1 }'`, t.TempDir(), m.DataDir, m.install.ID)
-		idlers := m.Program("perl", "-MIO::Socket::INET", "-e", `@held = map IO::Socket::INET->new("127.0.0.1:8080"), 1 .. 300; sleep`)
-		testbed.Must(t, idlers.Start())
-		defer idlers.Process.Kill() //nolint:errcheck // the test is over
+		for _, planted := range []*exec.Cmd{
+			m.Command("run", "ant", "--", "env", "PORT=8080", "CF_INSTANCE_INDEX=0", "perl", "server.pl", "ant", "1"), // looks like an instance
+			m.Command("run", "ant", "--", "sleep", "1000"),                                                            // has room and a container
+			m.Program("perl", "-MIO::Socket::INET", "-e", `while (1) { @held = map IO::Socket::INET->new("127.0.0.1:8080"), 1 .. 300; sleep 3 }`),
+		} {
+			testbed.Must(t, planted.Start())
+			t.Cleanup(func() { testbed.Must(t, planted.Process.Kill()) })
+		}
 
 		wanted := []string{"lost change: ant", "restarted: bee", "wrong app", "not served", "not once each: ant", "wrong reservation"}
 		for kind := range allowance {
