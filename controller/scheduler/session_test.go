@@ -71,10 +71,10 @@ func (m *model) beat() {
 		}
 	}
 	for id, in := range m.instances {
-		switch {
-		case in.State == m.told[id] || in.State == protocol.Stopping:
+		switch in.State {
+		case m.told[id], protocol.Stopping:
 			continue
-		case in.State == protocol.Crashed:
+		case protocol.Crashed:
 			m.session.NoteCrash(in.InstanceStatus)
 		default:
 			m.session.Note(in.InstanceStatus)
