@@ -45,7 +45,7 @@ function instances(app) {
   if (all.length === 0) return noInstances(app);
   return table(["Instance", "State", "Since", "Node", "Release>", "CPU>", "Memory>", "Disk>", ""], all.map((instance) => {
     const { id, usage } = instance;
-    const details = [instance.reason, instance.exit_description && `last exit: ${instance.exit_description}`, instance.crashes > 0 && `crashes: ${instance.crashes}`];
+    const details = [instance.reason, ...instance.warnings ?? [], instance.exit_description && `last exit: ${instance.exit_description}`, instance.crashes > 0 && `crashes: ${instance.crashes}`];
     return [
       id ? h("a.name", { href: path`#/apps/${app.name}/files?instance=${id}`, title: `Files of ${id}` }, instanceName(instance)) : instanceName(instance),
       badge(instance.state), ago(instance.since), h("code", short(instance.node)), instance.release,
