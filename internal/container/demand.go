@@ -8,8 +8,12 @@ import (
 	"dea/internal/stack"
 )
 
-// A stack other than the default keeps its ready containers for this long after a claim.
-const stackMemory = time.Hour
+// A stack other than the default keeps its ready containers for stackMemory after a claim. Those stacks share a second
+// pool, which is small enough that two full pools leave addresses for a full node.
+const (
+	stackMemory   = time.Hour
+	maxSecondPool = 50
+)
 
 // The refill leaves the cores to a start: after its claim, to its droplet's unpacking, and then to its app.
 const (
@@ -20,6 +24,7 @@ const (
 // demand remembers claims, and says from them what is worth making ahead. It is safe for concurrent use.
 type demand struct {
 	size   int
+	usual  diskSize
 	stacks *stack.Store
 
 	mu      sync.Mutex
@@ -29,10 +34,16 @@ type demand struct {
 }
 
 func newDemand(config Config) *demand {
-	return &demand{
-		size: config.PoolSize, stacks: config.Stacks, claimed: map[string]time.Time{},
-		disks: slices.Repeat([]diskSize{diskSizeOf(config.PoolLimits)}, config.PoolSize),
-	}
+	d := &demand{size: config.PoolSize, usual: diskSizeOf(config.PoolLimits), stacks: config.Stacks}
+	d.forget()
+	return d
+}
+
+// forget leaves only the default stack and the usual disk wanted.
+func (d *demand) forget() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.claimed, d.disks = map[string]time.Time{}, slices.Repeat([]diskSize{d.usual}, d.size)
 }
 
 func (d *demand) note(spec Spec) {
@@ -81,7 +92,7 @@ func (d *demand) wantedContainers() (wanted map[string]int, stacks map[string]*s
 	wanted = map[string]int{usual.Tree: d.size}
 	for tree := range stacks {
 		if others := len(stacks) - 1; tree != usual.Tree {
-			wanted[tree] = (d.size + others - 1) / others
+			wanted[tree] = (min(d.size, maxSecondPool) + others - 1) / others
 		}
 	}
 	return wanted, stacks, nil

@@ -13,12 +13,12 @@ import (
 // Claim gives a running, empty container. With the pool warm it takes a fraction of a millisecond; otherwise the
 // container is built now, by the code that fills the pool.
 func (r *Runtime) Claim(ctx context.Context, spec Spec) (*Container, error) {
-	r.demand.note(spec)
 	defer r.wakeRefill()
 	c, err := r.take(ctx, spec.Stack, diskSizeOf(spec.Limits))
 	if err != nil {
 		return nil, err
 	}
+	r.demand.note(spec)
 	if err := c.assign(spec); err != nil {
 		return nil, errors.Join(err, c.Destroy())
 	}
@@ -95,6 +95,7 @@ func (r *Runtime) refill(ctx context.Context) {
 			retry = time.Second
 		} else {
 			r.config.Log.Error("the pool could not be refilled", "error", err)
+			r.demand.forget() // or one stack or size that cannot be made would hold up all the others
 			rest, retry = retry, min(2*retry, time.Minute)
 		}
 		select {

@@ -27,7 +27,7 @@ type Config struct {
 	ToolsDir   string // where dea-init and dea-static are installed
 	Network    network.Config
 	BindMounts []BindMount
-	PoolSize   int    // containers kept ready on the default stack; the other stacks in use share as many again
+	PoolSize   int    // containers kept ready on the default stack; the other stacks in use share a second pool
 	PoolLimits Limits // the likeliest limits, whose disks are made ahead until claims show otherwise
 	Log        *slog.Logger
 }

@@ -73,6 +73,11 @@ func TestThePoolFollowsTheStacksAndDisksThatAreClaimed(t *testing.T) {
 			c.prints(". /etc/os-release; echo $VERSION_ID >/tmp/version; read -r version </tmp/version; echo $version", name)
 			testbed.Must(t, c.Destroy())
 		}
+		impossible := container.Spec{Stack: b.stack, Limits: containertest.Limits}
+		impossible.Limits.DiskMB = 1 << 42
+		if _, err := b.runtime.Claim(t.Context(), impossible); err == nil {
+			t.Error("a disk of four exabytes was made")
+		}
 		awaitPool(2, "67 67")
 		for _, name := range []string{"1", "2"} {
 			_, err := catalog.Add(t.Context(), stack.Spec{Name: name, PackagePath: testbed.RootFS(t, name)}, io.Discard)
