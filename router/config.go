@@ -11,9 +11,10 @@ import (
 )
 
 // Config begins as Defaults. Bus, Log and one of HTTP and HTTPS must then be set.
+// As JSON, it is how dea up orders a router in another process.
 type Config struct {
-	Bus *bus.Bus
-	Log *slog.Logger
+	Bus *bus.Bus     `json:"-"`
+	Log *slog.Logger `json:"-"`
 
 	HTTP  string // addresses to listen on; an empty one is off
 	HTTPS string
@@ -28,7 +29,7 @@ type Config struct {
 	ACMEEmail     string // turns ACME on, and agrees to the authority's terms
 	ACMEDirectory string
 	ACMERoots     string   // a PEM file that vouches for the directory's server; empty for the system's roots
-	Store         *bus.Bus // where all routers keep ACME's state, in JetStream; nil for Bus. It need not be ready yet
+	Store         *bus.Bus `json:"-"` // where all routers keep ACME's state, in JetStream; nil for Bus. It need not be ready yet
 
 	Status         string // the address of /health, /routes and /metrics
 	StatusUser     string

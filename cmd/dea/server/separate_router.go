@@ -49,7 +49,6 @@ func openRouter(ctx context.Context, separate bool, in *install.Install, cfg rou
 		return router.New(cfg)
 	}
 	r := &separateRouter{log: cfg.Log}
-	cfg.Bus, cfg.Store, cfg.Log = nil, nil, nil
 	if err := makePathsAbsolute(&cfg); err != nil {
 		return nil, err
 	}
