@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -22,6 +23,8 @@ const (
 	// leaderWait outlasts an election.
 	leaderWait, leaderPoll = 20 * time.Second, 25 * time.Millisecond
 	forwardDialLimit       = 2 * time.Second
+	// keptBodyBytes of a request are held, so that it can be sent again when the leader has changed.
+	keptBodyBytes = 64 << 10
 	// forwardedHeader keeps a request from going round. On an answer, it says that the controller does not lead.
 	forwardedHeader = "Dea-Forwarded"
 )
@@ -36,6 +39,8 @@ type forwarder struct {
 	leader   *url.URL        // nil while none is known
 	lasting  context.Context // ends when that one is no longer followed
 	unfollow context.CancelFunc
+	last     string // the leader that was last known to answer, and when
+	lastSeen time.Time
 }
 
 func newForwarder(machine *cluster.Machine) *forwarder {
@@ -54,6 +59,9 @@ func newForwarder(machine *cluster.Machine) *forwarder {
 func (f *forwarder) follow(leader string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if leader != "" {
+		f.last, f.lastSeen = leader, time.Now()
+	}
 	if f.leader != nil && f.leader.String() == leader {
 		return
 	}
@@ -62,6 +70,14 @@ func (f *forwarder) follow(leader string) {
 		f.leader, _ = url.Parse(leader) // a controller wrote it
 		f.lasting, f.unfollow = context.WithCancel(context.Background())
 	}
+}
+
+// takeLast gives the URL of the leader that was followed last, or "", and how long ago that was.
+func (f *forwarder) takeLast() (leader string, ago time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	leader, f.last = f.last, ""
+	return leader, time.Since(f.lastSeen)
 }
 
 // peerURL is where the other controllers reach this one.
@@ -108,7 +124,11 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, log *slog.Lo
 	defer context.AfterFunc(lasting, cancel)()
 	// The leader may answer, or refuse, while an upload is still coming.
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 needs no telling
-	body := &lentBody{body: r.Body}
+	body, kept := &lentBody{body: r.Body}, r.ContentLength > 0 && r.ContentLength <= keptBodyBytes
+	if kept {
+		data, _ := io.ReadAll(r.Body) // one that was cut is found too short
+		r.Body, body.body = io.NopCloser(bytes.NewReader(data)), bytes.NewReader(data)
+	}
 	r = r.WithContext(ctx)
 	r.Body, answered = body, true
 	(&httputil.ReverseProxy{
@@ -131,7 +151,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, log *slog.Lo
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			failure, _ := errors.AsType[*net.OpError](err)
 			unheard := errors.Is(err, errNotLeading) || failure != nil && failure.Op == "dial"
-			if answered = !body.takeBack() || !unheard && r.Method != http.MethodGet; answered {
+			if answered = !kept && !body.takeBack() || !unheard && r.Method != http.MethodGet; answered {
 				writeError(w, &api.Error{Status: http.StatusServiceUnavailable, Message: "the leader was lost during the request; dea app shows how things stand"})
 			}
 		},

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"dea/controller/store"
 	"dea/internal/api"
@@ -32,7 +33,22 @@ func (c *Controller) resumeRoster(term *store.Term) error {
 		}
 	}
 	machine.Adopt(roster)
-	return nil
+	return c.giveUpPredecessor(term)
+}
+
+// giveUpPredecessor spares a new leader its wait for the node that died with the old one. The election was wait enough.
+func (c *Controller) giveUpPredecessor(term *store.Term) error {
+	const restartTime = 3 * time.Second // within which it may come back, with its instances still running
+	url, ago := c.forwarder.takeLast()
+	id, known := c.cfg.Cluster.Roster().ControllerAt(url)
+	if !known || ago < restartTime || c.cfg.Cluster.IsUp(id) {
+		return nil
+	}
+	var awaited []string
+	if _, err := term.Get(term.Context(), rosterKey, &awaited); err != nil {
+		return err
+	}
+	return term.Put(rosterKey, slices.DeleteFunc(awaited, func(node string) bool { return node == id }))
 }
 
 func (l *leader) announceRoster() {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -33,15 +34,21 @@ func newFaultBed(t *testing.T) *faultBed {
 	return b
 }
 
-// change makes one through a machine. It may be refused, but if it is acknowledged it must last.
+// change makes one through a machine. Once it is acknowledged it must last.
 func (b *faultBed) change(through *testbed.Machine) {
 	b.t.Helper()
-	testbed.Eventually(b.t, func() error {
-		route := fmt.Sprintf("change%d.localhost", len(b.routes))
+	route := fmt.Sprintf("change%d.localhost", len(b.routes))
+	addRoute(b.t, through, route)
+	b.routes = append(b.routes, route)
+}
+
+// addRoute asks again when it is refused, as it may be while the leader changes.
+func addRoute(t *testing.T, through *testbed.Machine, route string) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
 		if outcome := through.Try("route", "add", "shop", route); outcome.Status != 0 {
-			return fmt.Errorf("%s", outcome.Stderr)
+			return errors.New(outcome.Stderr)
 		}
-		b.routes = append(b.routes, route)
 		return nil
 	})
 }
@@ -80,6 +87,7 @@ func TestThreeNodesOutliveTheLeaderAndANode(t *testing.T) {
 		b.step("the leader's process is killed")
 		leader, others := leaderOf(t, b.Cluster, b.Machines[0])
 		b.change(leader)
+		wantEqual(t, "exec through a standby", others[0].Dea("exec", "shop", "--", "echo", "here"), "here\n")
 		back := b.load.Strike(leader, func() { leader.End(syscall.SIGKILL) })
 		b.change(leader) // its client turns to the others
 		leader.Boot()
@@ -120,9 +128,14 @@ func TestThreeNodesOutliveACutAndARestart(t *testing.T) {
 		back()
 
 		b.step("a node is drained")
-		others[0].Dea("drain", others[0].Name)
-		awaitRunning(t, cut, "shop", faultInstances, others[0])
-		others[0].Dea("drain", others[0].Name, "--undo")
+		drained := awaitRunning(t, cut, "shop", faultInstances).Instances[0].Node
+		cut.Dea("drain", drained)
+		for _, in := range awaitRunning(t, cut, "shop", faultInstances).Instances {
+			if in.Node == drained {
+				t.Errorf("instance %d is still on the node that was drained", in.Index)
+			}
+		}
+		cut.Dea("drain", drained, "--undo")
 		b.change(cut)
 
 		b.step("all three NATS servers are killed, with the processes that they are in")

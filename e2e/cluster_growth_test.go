@@ -104,7 +104,7 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 		}
 		first.Boot()
 		second.Boot()
-		first.Dea("route", "add", "shop", "between.localhost")
+		addRoute(t, first, "between.localhost")
 		third.Boot()
 		testbed.Eventually(t, func() error {
 			if !readDataFile[struct{ Grown bool }](t, second, "cluster.json").Grown || !readDataFile[struct{ Grown bool }](t, third, "cluster.json").Grown {
@@ -113,7 +113,12 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 			return nil
 		})
 		wantReplicated(t, storeOf(t, third), "KV_certificates KV_dea OBJ_dea REGISTRY")
-		wantRefusal(t, third.Try("token", "create", "--join", "--controller"), 1, "has its 3 controllers")
+		testbed.Eventually(t, func() error { // a leader is being chosen in the new store
+			if said := third.Try("token", "create", "--join", "--controller").Stderr; !strings.Contains(said, "has its 3 controllers") {
+				return fmt.Errorf("asked for a fourth controller, dea said %q", said)
+			}
+			return nil
+		})
 
 		t.Log("the first machine is lost for good, and another takes its seat")
 		first.End(syscall.SIGTERM)
@@ -135,7 +140,9 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 		entry, err := certificates.Get(t.Context(), "file.key")
 		testbed.Must(t, err)
 		wantEqual(t, "ACME's bucket", string(entry.Value()), "an account's key")
+		first.Daemon = testbed.LaunchCommand(t, first.Up())
+		wantRefusal(t, testbed.Outcome{Status: first.Wait(), Stderr: first.Log()}, 1, "was revoked")
 		second.End(syscall.SIGTERM)
-		fourth.Dea("route", "add", "shop", "after.localhost")
+		addRoute(t, fourth, "after.localhost")
 	})
 }

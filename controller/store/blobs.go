@@ -54,6 +54,9 @@ func (t *Term) PutBlob(id string, content io.Reader) (Blob, error) {
 			defer part.done()
 			t.putting.RLock()
 			defer t.putting.RUnlock()
+			if t.clustered() { // a part cannot be sent again, so an election is waited out first
+				_, _ = t.last(t.ended, t.chunks, metaPrefix+"none") // a store that stays away fails the put too
+			}
 			meta := jetstream.ObjectMeta{Name: partName(id, number), Opts: &jetstream.ObjectMetaOptions{ChunkSize: ChunkSize}}
 			_, err := t.objects.Put(t.ended, meta, part)
 			return explain(err)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dea/internal/bus"
+	"dea/internal/protocol"
 )
 
 const (
@@ -24,7 +25,18 @@ type announcement struct {
 // Announce tells every machine which roster the leader has. Those with an older one ask for it.
 func (m *Machine) Announce() { m.bus.Send(subjectRoster, announcement{m.Roster().Version}) }
 
+func subjectUp(id string) string { return "dea." + id + ".up" }
+
+// IsUp says whether a machine is connected to NATS.
+func (m *Machine) IsUp(id string) bool {
+	_, err := m.bus.Request(subjectUp(id), nil, time.Second)
+	return err == nil
+}
+
 func (m *Machine) follow() error {
+	if _, err := bus.Subscribe(m.bus, subjectUp(m.self.ID), func(_ protocol.Empty, reply string) { m.bus.Send(reply, protocol.Empty{}) }); err != nil {
+		return err
+	}
 	heard := make(chan int64, 16)
 	_, err := bus.Subscribe(m.bus, subjectRoster, func(a announcement, _ string) {
 		select {
@@ -53,14 +65,25 @@ func (m *Machine) follow() error {
 	return err
 }
 
-// checkIn gets the roster from the leader.
-func (m *Machine) checkIn(ctx context.Context) error {
+// checkIn gets the roster from the leader. It asks each controller in turn, since one that answers may know of none.
+func (m *Machine) checkIn(ctx context.Context) (err error) {
+	for _, controller := range m.Roster().Controllers(m.Roster().Ports.API) {
+		if err = m.checkInAt(ctx, controller); err == nil || errors.Is(err, ErrRevoked) {
+			break
+		}
+	}
+	return err
+}
+
+func (m *Machine) checkInAt(ctx context.Context, controller string) error {
 	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
 	s := m.state.Load()
-	welcome, err := apply(ctx, m.dialer, s.Roster.Controllers(s.Roster.Ports.API), Application{ID: s.ID, Secret: s.Secret, Address: s.Address})
+	welcome, err := apply(ctx, m.dialer, []string{controller}, Application{ID: s.ID, Secret: s.Secret, Address: s.Address})
 	if err == nil {
 		m.Adopt(welcome.Roster)
+	} else if errors.Is(err, ErrRevoked) {
+		err = errors.Join(err, m.change(func(s *state) { s.Roster = s.Roster.Without(s.ID) }))
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -73,11 +74,22 @@ func (n *servers) startReplica() (err error) {
 		Name: fmt.Sprint("controller-", n.self.Seat), Listen: netip.AddrPortFrom(n.self.Address, roster.Ports.Routes()), TLS: n.own.Clone(),
 	}
 	routes.TLS.ClientAuth, routes.TLS.ClientCAs = tls.RequireAndVerifyClientCert, routes.TLS.RootCAs
+	routes.TLS.VerifyConnection = n.checkSeated
 	for _, addr := range roster.Controllers(roster.Ports.Routes()) {
 		routes.All = append(routes.All, netip.MustParseAddrPort(addr))
 	}
 	n.replica, err = n.start(replicaDir, routes)
 	return err
+}
+
+// checkSeated keeps a controller that was replaced from coming back under its successor's name.
+func (m *Machine) checkSeated(route tls.ConnectionState) error {
+	for _, member := range m.Roster().Members {
+		if member.Seat != 0 && route.PeerCertificates[0].VerifyHostname(member.Address.String()) == nil {
+			return nil
+		}
+	}
+	return errors.New("the peer is not one of the cluster's controllers")
 }
 
 func (n *servers) close() {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"dea/internal/api"
@@ -31,22 +33,26 @@ func settle(ctx context.Context, cfg Config, s state) (state, error) {
 	switch token := cfg.Token; {
 	case token != nil && s.belongs() && token.Pin != s.Roster.Pin:
 		return s, fmt.Errorf("%s belongs to another cluster than the token does: join with an empty data folder", cfg.Dir)
-	case token != nil && !s.Founder && digest(token.Secret) != s.Used:
+	case token != nil && (!s.Founder || s.Grown) && digest(token.Secret) != s.Used:
 		return join(ctx, cfg, s)
 	case s.Secret != "" && !s.belongs():
-		return s, errors.New("this machine has not finished joining: give dea up its --advertise and --join again")
+		return s, fmt.Errorf("this machine has not finished joining: give dea up its --advertise and --join again, or delete %s", filepath.Join(cfg.Dir, stateFile))
 	case !s.belongs():
 		return found(cfg)
+	case !slices.ContainsFunc(s.Roster.Members, func(m Member) bool { return m.ID == s.ID }):
+		return s, ErrRevoked
 	case s.ID != cfg.ID:
 		return s, fmt.Errorf("this machine joined as node %s, and its agent is now %s: revoke the former, and join again", s.ID, cfg.ID)
 	case !s.Founder || len(s.Roster.Members) > 1:
 		return s, checkUnmoved(cfg, s)
 	}
 	// With nobody to tell, the founder is free to move.
-	if cfg.Advertise.IsValid() {
-		s.Address = cfg.Advertise
+	before := s.Roster
+	s.Roster, s.Address = before.next(), cmp.Or(cfg.Advertise, s.Address)
+	s.Roster.Members[0].Address, s.Roster.Ports = s.Address, cfg.Ports.or(before.Ports)
+	if s.Roster.Members[0] == before.Members[0] && s.Roster.Ports == before.Ports {
+		s.Roster = before // a new version would overrule the store's, which a kill may have left ahead of ours
 	}
-	s.Roster.Ports = cfg.Ports.or(s.Roster.Ports)
 	return s, nil
 }
 
@@ -77,14 +83,14 @@ func join(ctx context.Context, cfg Config, s state) (_ state, err error) {
 	if _, err := os.Stat(filepath.Join(cfg.Dir, SingleDir)); err == nil {
 		return s, fmt.Errorf("%s holds a platform of its own, whose apps would be lost: join with another folder in --data", cfg.Dir)
 	}
+	if s.Authority.Certificate, err = findAuthority(ctx, token); err != nil {
+		return s, err
+	}
 	if s.Secret == "" {
 		s.Secret = rand.Text()
 		if err := s.save(cfg.Dir); err != nil {
 			return s, err
 		}
-	}
-	if s.Authority.Certificate, err = findAuthority(ctx, token); err != nil {
-		return s, err
 	}
 	application := Application{Token: token.Secret, ID: cfg.ID, Secret: s.Secret, Address: cfg.Advertise}
 	welcome, err := apply(ctx, &failover.Dialer{TLS: s.Authority.trust()}, token.Controllers, application)
@@ -101,7 +107,7 @@ func join(ctx context.Context, cfg Config, s state) (_ state, err error) {
 		}
 		s.Grown = false
 	}
-	s.ID, s.Address, s.Used = cfg.ID, self.Address, digest(token.Secret)
+	s.ID, s.Address, s.Used, s.Founder = cfg.ID, self.Address, digest(token.Secret), false
 	s.Roster, s.Authority.Key, s.APIToken = welcome.Roster, welcome.AuthorityKey, welcome.APIToken
 	if err := s.save(cfg.Dir); err != nil {
 		return s, err

@@ -17,7 +17,6 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -100,13 +99,7 @@ func Open(ctx context.Context, cfg Config) (_ *Machine, err error) {
 	if s, err = settle(ctx, cfg, s); err != nil {
 		return nil, err
 	}
-	self, member := s.Roster.Member(s.ID)
-	if !member {
-		return nil, ErrRevoked
-	}
-	if self.Address = s.Address; s.Founder {
-		s.Roster.Members[slices.IndexFunc(s.Roster.Members, func(m Member) bool { return m.ID == s.ID })] = self
-	}
+	self, _ := s.Roster.Member(s.ID)
 	if err := s.save(cfg.Dir); err != nil {
 		return nil, err
 	}
@@ -263,6 +256,18 @@ func (m *Machine) CheckRevocable(member Member) error {
 var errClosed = errors.New("the machine is stopping")
 
 // APIURL is where other machines reach this controller's API.
-func (m *Machine) APIURL() string {
-	return "https://" + netip.AddrPortFrom(m.self.Address, m.Roster().Ports.API).String()
+func (m *Machine) APIURL() string { return m.Roster().apiURL(m.self) }
+
+func (r Roster) apiURL(controller Member) string {
+	return "https://" + netip.AddrPortFrom(controller.Address, r.Ports.API).String()
+}
+
+// ControllerAt gives the id of the controller that has an APIURL.
+func (r Roster) ControllerAt(url string) (id string, known bool) {
+	for _, member := range r.Members {
+		if r.apiURL(member) == url {
+			return member.ID, true
+		}
+	}
+	return "", false
 }

@@ -44,6 +44,9 @@ func loadState(dir string) (s state, err error) {
 	text, err := os.ReadFile(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Stat(filepath.Join(dir, replicaDir)); err == nil {
+			return s, fmt.Errorf("%s is missing, though the folder holds a replica of a cluster's store: put it back, or join again with an empty data folder", path)
+		}
 		return s, nil
 	case err != nil:
 		return s, err

@@ -33,7 +33,7 @@ func (n *Network) loadCluster() {
 func (n *Network) SetCluster(cluster Cluster) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if slices.Equal(cluster.Members, n.cluster.Members) && slices.Equal(cluster.Private, n.cluster.Private) {
+	if n.removed || slices.Equal(cluster.Members, n.cluster.Members) && slices.Equal(cluster.Private, n.cluster.Private) {
 		return nil
 	}
 	n.cluster = cluster

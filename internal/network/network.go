@@ -57,6 +57,7 @@ type Network struct {
 	resolver resolver
 	routers  []netip.AddrPort
 	cluster  Cluster
+	removed  bool
 }
 
 // Open sets the network up in one step with the links that outlived the last agent, so that none loses a packet.
@@ -140,6 +141,7 @@ func (n *Network) Remove() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	defer n.Leave()
+	n.removed = true
 	err := errors.Join(n.deleteVeths(), n.deleteRoutes(), n.restoreForwarding(), n.leaveOtherFirewalls())
 	n.nft.AddTable(n.table) // so that deleting cannot miss
 	n.nft.DelTable(n.table)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -100,10 +101,10 @@ func anyAddress(own string) netip.AddrPort {
 	return anyHost(uint16(port))
 }
 
-// runInOrder starts each part once the one before is ready. When the context or any part ends, it stops them in
-// reverse, so that each has the others for its last words. A part's failure is no reason to stop the apps, but a
-// machine that was revoked stops them.
-func runInOrder(ctx context.Context, ready func(), parts ...part) error {
+// runInOrder starts each part once the one before is ready. When the context or any part ends, it stops the one at
+// stopFirst, and then the others in reverse, so that each has the others for its last words. A part's failure is no
+// reason to stop the apps, but a machine that was revoked stops them.
+func runInOrder(ctx context.Context, ready func(), parts []part, stopFirst int) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	var stops []func() error
@@ -130,9 +131,9 @@ func runInOrder(ctx context.Context, ready func(), parts ...part) error {
 		ready()
 	}
 	<-ctx.Done()
-	var err error
-	for i := len(stops) - 1; i >= 0; i-- {
-		err = errors.Join(err, stops[i]())
+	err := stops[stopFirst]()
+	for _, stop := range slices.Backward(slices.Delete(stops, stopFirst, stopFirst+1)) {
+		err = errors.Join(err, stop())
 	}
 	return err
 }

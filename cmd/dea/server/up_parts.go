@@ -71,10 +71,12 @@ func (p *platform) run(signals agentControl, joining cluster.Config) (err error)
 	}
 	signals.forwardTo(agent)
 	parts := slices.Concat([]part{rt.Run, agent.Run}, control)
+	stopFirst := len(parts) - 1
 	if p.machine != nil {
-		parts = append(parts, p.machine.Run)
+		// A leader outlasts its own agent, so that it hears the goodbye and starts the instances elsewhere.
+		parts, stopFirst = append(parts, p.machine.Run), 1
 	}
-	return runInOrder(signals.ctx, func() { printReady("apps=%s://*.%s:%d api=%s", p.site.Scheme, p.site.Domain, p.site.Port, p.apiURL) }, parts...)
+	return runInOrder(signals.ctx, func() { printReady("apps=%s://*.%s:%d api=%s", p.site.Scheme, p.site.Domain, p.site.Port, p.apiURL) }, parts, stopFirst)
 }
 
 // controls is false on a worker, which has only an agent and a router.
