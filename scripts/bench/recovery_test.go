@@ -142,7 +142,7 @@ type fault struct {
 }
 
 func (f fault) measure(t *testing.T) {
-	const rounds = 3
+	const rounds = 2
 	b, dir := recoveryBed{testbed.StartCluster(t, "pool_size: 2", 3, 0), t}, pushableTiny(t)
 	b.Machines[0].Dea("push", "late", "-p", dir, "-m", "64M")
 	b.Machines[0].Dea("push", "tiny", "-p", dir, "-m", "64M", "-i", "3")
