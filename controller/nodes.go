@@ -21,6 +21,7 @@ const (
 	rulesKey = "node-rules"
 	// leastNodeMB is the default of the policy: less holds hardly one instance.
 	leastNodeMB  = 64
+	adoptLimit   = 10 * time.Second
 	commandLimit = 2 * time.Minute // a clean-up may have many files to delete
 )
 
@@ -126,20 +127,13 @@ func (l *leader) changeNode(r *http.Request, change api.NodeChange) (api.Node, e
 		return n, err
 	}
 	l.log.Info("node changed", "node", n.ID, "by", callerOf(r).name, "settings", settings)
-	if settings.NodeLimits != n.Settings.NodeLimits && n.MemoryMB != nil {
-		return l.awaitHeartbeat(r.Context(), n.ID)
+	// The answer shows the node's new room, unless the node is slow to tell of it.
+	ctx, cancel := context.WithTimeout(r.Context(), adoptLimit)
+	defer cancel()
+	for l.scheduler.Adopting(n.ID) && ctx.Err() == nil {
+		sleep(ctx, 5*time.Millisecond)
 	}
 	return l.findNode(n.ID)
-}
-
-// awaitHeartbeat lets a node say what it now has. One that does not is shown as it was.
-func (l *leader) awaitHeartbeat(ctx context.Context, id string) (api.Node, error) {
-	for began := time.Now(); ; {
-		n, err := l.findNode(id)
-		if err != nil || n.LastSeen.After(began) || time.Since(began) > findLimit || !sleep(ctx, 5*time.Millisecond) {
-			return n, err
-		}
-	}
 }
 
 func (l *leader) commandNode(r *http.Request, command protocol.NodeCommand) (api.Node, error) {

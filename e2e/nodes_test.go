@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"dea/internal/api"
+	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
 
@@ -169,5 +170,41 @@ func TestNodesResizeRotateAndCleanWithNoRestart(t *testing.T) {
 			}
 			return nil
 		})
+	})
+}
+
+func TestNodesKeepToAnAnswerAndTakeTheirOwnSubjects(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		a := testbed.StartAgent(t, "")
+		registrations := testbed.Listen[protocol.NodeRegistration](t, a.Bus, protocol.SubjectNodeRegister(a.ID))
+		beats := testbed.Listen[protocol.NodeHeartbeat](t, a.Bus, protocol.SubjectNodeHeartbeat(a.ID))
+		a.Run(a.Order("shop", nil))
+		a.Bus.Send(protocol.SubjectLocate, protocol.Empty{})
+		registration := registrations.Next()
+		if len(registration.Instances) != 1 || registration.Total.MemoryMB-registration.Free.MemoryMB != 128 {
+			t.Fatalf("the registration is %+v", registration)
+		}
+		a.Bus.Send(protocol.SubjectNodeAnswer(a.ID), protocol.NodeAnswer{Number: registration.Number, Interval: 1, NodeLimits: protocol.NodeLimits{MaxStarts: 1}})
+		beats.Await(func(beat protocol.NodeHeartbeat) bool { return beat.Limits.MaxStarts == 1 })
+		slow := a.Order("slow", nil)
+		slow.Command = "sleep 600"
+		a.Send(slow)
+		a.Send(a.Order("queued", nil))
+		nodesExpect(t, a.Exited.Next().Description, "Not enough start resource available")
+
+		shop := protocol.Filter{App: "shop"}
+		a.Bus.Send(protocol.SubjectNodeUpdate(a.ID), protocol.Update{App: "shop", URIs: []string{"moved.localhost"}})
+		moved := a.Registered.Await(func(r protocol.Registration) bool { return slices.Contains(r.URIs, "moved.localhost") })
+		testbed.Page(t, fmt.Sprintf("http://%s:%d", moved.Host, moved.Port),
+			`perl -e '$x = "x"; $x x= 40 << 20; open F, ">/tmp/held"; sleep 600' >/dev/null 2>&1 & until [ -e /tmp/held ]; do sleep 0.01; done`)
+		nodesExpect(t, testbed.Collect[protocol.Outcome](a, protocol.SubjectResize(a.ID), protocol.Resize{Filter: shop, MemoryMB: 32})[0].Error, "which is more than 32 MB")
+		for range 2 {
+			a.Bus.Send(protocol.SubjectNodeStop(a.ID), protocol.Stop{Filter: shop})
+		}
+		a.Bus.Send(protocol.SubjectNodeStop(a.ID), protocol.Stop{Filter: protocol.Filter{App: "slow"}})
+		if first, second := a.Exited.Next(), a.Exited.Next(); first.App != "shop" || second.App != "slow" {
+			t.Fatalf("the exits are %+v and %+v", first, second)
+		}
 	})
 }

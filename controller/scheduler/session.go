@@ -21,7 +21,8 @@ type session struct {
 	facts  protocol.NodeFacts
 	status protocol.NodeStatus
 	boot   string
-	number uint64 // of the last heartbeat taken
+	limits protocol.NodeLimits // that it has adopted
+	number uint64              // of the last heartbeat taken
 }
 
 // registered nodes are heard only on their own subjects. Any agent can send the original messages, under any id.
@@ -89,7 +90,7 @@ func (s *Scheduler) take(n *node, beat protocol.NodeHeartbeat) {
 			s.remove(in)
 		}
 	}
-	n.session.number, n.session.status = beat.Number, beat.NodeStatus
+	n.session.number, n.session.status, n.session.limits = beat.Number, beat.NodeStatus, beat.Limits
 	if n.stacks = nil; facts.Stages {
 		n.stacks = beat.Stacks
 	}
@@ -134,6 +135,13 @@ func (s *Scheduler) SetRules(rules Rules) {
 		}
 	}
 	s.signal()
+}
+
+// Adopting says whether a node has yet to report under the limits that were set for it.
+func (s *Scheduler) Adopting(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.registered(id) && s.nodes[id].session.limits != s.nodes[id].settings.NodeLimits
 }
 
 // judge holds a node to the rules, and says whether that changed anything.

@@ -253,7 +253,7 @@ func (s *Session) next() (beat protocol.NodeHeartbeat, registers bool) {
 		clear(s.changed)
 		return protocol.NodeHeartbeat{Number: s.number}, false
 	}
-	beat = protocol.NodeHeartbeat{Number: s.number, Base: s.base, Exits: slices.Clone(s.exits)}
+	beat = protocol.NodeHeartbeat{Number: s.number, Base: s.base, Limits: s.answer.NodeLimits, Exits: slices.Clone(s.exits)}
 	if registers || time.Since(s.wholeAt) >= wholeInterval {
 		s.wholeAt, beat.Whole, beat.Instances = s.sentAt, true, slices.Collect(maps.Values(s.instances))
 		return beat, registers

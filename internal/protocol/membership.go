@@ -90,9 +90,10 @@ func (r NodeRegistration) Validate() error {
 
 // NodeHeartbeat has every change since the heartbeat numbered Base, so losing one, or its answer, loses nothing.
 type NodeHeartbeat struct {
-	Boot   string `json:"boot"` // new at each start of the agent, which then counts from 1
-	Number uint64 `json:"number"`
-	Base   uint64 `json:"base"` // 0 from a node that has no session
+	Boot   string     `json:"boot"` // new at each start of the agent, which then counts from 1
+	Number uint64     `json:"number"`
+	Base   uint64     `json:"base"`            // 0 from a node that has no session
+	Limits NodeLimits `json:"limits,omitzero"` // those that the node has adopted
 	NodeStatus
 	Whole     bool             `json:"whole,omitempty"` // Instances lists them all
 	Instances []InstanceStatus `json:"instances,omitempty"`
