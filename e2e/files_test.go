@@ -173,7 +173,12 @@ func TestFilesOfACrashStayUntilItIsReaped(t *testing.T) {
 		testbed.Shell(t, `echo "crash_lifetime_secs: 1" >>"$1"`, a.ConfigFile)
 		a.Boot()
 		awaitCount(t, a, "shop", 0)
-		wantEqual(t, "reaped", filesGet(t, dump), filesUnknown)
+		testbed.Eventually(t, func() error { // it is unlisted before its container is gone
+			if got := filesGet(t, dump); got != filesUnknown {
+				return fmt.Errorf("reaped: got %s", got)
+			}
+			return nil
+		})
 	})
 }
 
