@@ -14,6 +14,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/form"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // app is an app's records, and the work under way on it.
@@ -193,7 +194,7 @@ func (l *leader) remove(a *app) error {
 		return err
 	}
 	l.replace(a, state{deleted: true})
-	nudge(l.wakeSweeper)
+	wait.Nudge(l.wakeSweeper)
 	for _, r := range last.releases {
 		if err := l.term.Delete(releaseKey(a.id, r.Number)); err != nil {
 			return err

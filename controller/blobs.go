@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dea/controller/store"
+	"dea/internal/wait"
 )
 
 const (
@@ -35,7 +36,7 @@ func (p *pins) release() {
 	defer p.mu.Unlock()
 	delete(p.pins, p)
 	if p.wrote {
-		nudge(p.wakeSweeper)
+		wait.Nudge(p.wakeSweeper)
 	}
 }
 
@@ -113,7 +114,7 @@ func (l *leader) blobsInUse() map[string]bool {
 
 // sweep runs at the start of a term, for what a crash left, and after each change that may have freed a blob.
 func (l *leader) sweep() {
-	for pause := sweepPause; sleep(l.ctx, pause); {
+	for pause := sweepPause; wait.Sleep(l.ctx, pause); {
 		err := l.term.Sweep(func() map[string]bool {
 			used := l.blobsInUse()
 			pause = sweepPause + time.Duration(len(used))*pausePerBlob
@@ -121,7 +122,7 @@ func (l *leader) sweep() {
 		})
 		if err != nil && l.ctx.Err() == nil {
 			l.log.Error("unused blobs not removed", "error", err)
-			nudge(l.wakeSweeper)
+			wait.Nudge(l.wakeSweeper)
 		}
 		select {
 		case <-l.wakeSweeper:

@@ -26,6 +26,7 @@ import (
 	"dea/internal/cluster"
 	"dea/internal/listen"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -187,7 +188,7 @@ func (c *Controller) takeTurns(ctx context.Context, ready func()) error {
 			c.standby.Store(new("the controller has lost its store; try again in a moment"))
 			c.leading.Store(nil)
 		}
-		if !sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return nil
 		}
 	}
@@ -220,22 +221,4 @@ func (c *Controller) campaign(ctx context.Context, opened *store.Store) (*leader
 	}
 	c.leading.Store(l)
 	return l, nil
-}
-
-// sleep is false if the context ended first.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// nudge wakes the one goroutine that waits on a channel of capacity 1.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/endpoints"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // The variables with which an app asks for the registry, and chooses its name there.
@@ -64,7 +65,7 @@ func (b *addressBook) note(before, after *protocol.Endpoint) {
 	}
 	if callable(before) != callable(after) {
 		b.moved[e.App] = true
-		nudge(b.wake)
+		wait.Nudge(b.wake)
 	}
 }
 
@@ -107,7 +108,7 @@ func (l *leader) keepPeersOpen() {
 				l.sendPeers(a)
 			}
 		}
-		sleep(l.ctx, rest)
+		wait.Sleep(l.ctx, rest)
 		select {
 		case <-l.ctx.Done():
 			return

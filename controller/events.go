@@ -8,6 +8,7 @@ import (
 
 	"dea/controller/scheduler"
 	"dea/internal/api"
+	"dea/internal/wait"
 )
 
 const keptEvents = 100
@@ -29,7 +30,7 @@ func (l *leader) recordBy(who *caller, a *app, kind, format string, args ...any)
 	defer l.mu.Unlock()
 	a.events = append(slices.Clone(a.events[max(0, len(a.events)-keptEvents+1):]), event)
 	l.unsavedEvents[a] = true
-	nudge(l.wakeEvents)
+	wait.Nudge(l.wakeEvents)
 }
 
 func (l *leader) recordCrash(crash scheduler.Crash) {

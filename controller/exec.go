@@ -20,6 +20,7 @@ import (
 	"dea/internal/attach"
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -84,7 +85,7 @@ func (l *leader) placeOneOff(ctx context.Context, group *scheduler.Group) (strin
 		if err == nil {
 			return node, nil
 		}
-		if time.Since(began) > stagerPatience || !sleep(ctx, 10*time.Millisecond) {
+		if time.Since(began) > stagerPatience || !wait.Sleep(ctx, 10*time.Millisecond) {
 			return "", failedf("%s; ask for less with -m or -k, or use dea exec", err)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -181,7 +182,7 @@ func (f *fileClient) relay(ctx context.Context, url string, out *stream) *relay 
 		// A tail ends when it is idle, and is refused while the log is not there yet.
 		for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 			r.copy(ctx, fmt.Sprintf("%s&tail&tail_offset=%d", url, r.sent()), "")
-			if !sleep(again, pause) {
+			if !wait.Sleep(again, pause) {
 				return
 			}
 		}

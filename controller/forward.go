@@ -17,6 +17,7 @@ import (
 
 	"dea/internal/api"
 	"dea/internal/cluster"
+	"dea/internal/wait"
 )
 
 const (
@@ -101,7 +102,7 @@ func (c *Controller) leaderFor(w http.ResponseWriter, r *http.Request) *leader {
 		if c.forwarder.forward(w, r, c.log) {
 			return nil
 		}
-		if time.Now().After(deadline) || r.Context().Err() != nil || !sleep(c.forwarder.stopped, leaderPoll) {
+		if time.Now().After(deadline) || r.Context().Err() != nil || !wait.Sleep(c.forwarder.stopped, leaderPoll) {
 			break
 		}
 	}

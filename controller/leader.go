@@ -19,6 +19,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -186,7 +187,7 @@ func (l *leader) run() {
 }
 
 func (l *leader) watchLeadership() {
-	for sleep(l.ctx, confirmInterval) {
+	for wait.Sleep(l.ctx, confirmInterval) {
 		_ = l.term.Confirm() // the connection logs its own loss, and being deposed ends l.ctx
 	}
 }

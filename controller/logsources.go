@@ -14,6 +14,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/logfile"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // leavingLife is how long a log that has been told to end is looked for on its node, unless it is collected sooner.
@@ -171,7 +172,7 @@ func (v appLogs) Open(ctx context.Context, id string, query logfile.Query) (io.R
 		}()
 		body, err := v.openOnNode(ctx, asking, id, passing, query)
 		if errors.Is(err, errGoneFromNode) {
-			sleep(asking, findLimit/2) // it is on its way to the store
+			wait.Sleep(asking, findLimit/2) // it is on its way to the store
 		}
 		if err == nil || ctx.Err() != nil || asking.Err() == nil {
 			return body, err

@@ -10,6 +10,7 @@ import (
 	"dea/controller/store"
 	"dea/internal/api"
 	"dea/internal/cluster"
+	"dea/internal/wait"
 )
 
 const clusterKey = "cluster"
@@ -53,7 +54,7 @@ func (c *Controller) giveUpPredecessor(term *store.Term) error {
 
 func (l *leader) announceRoster() {
 	for l.cfg.Cluster != nil {
-		if l.cfg.Cluster.Announce(); !sleep(l.ctx, cluster.AnnounceInterval) {
+		if l.cfg.Cluster.Announce(); !wait.Sleep(l.ctx, cluster.AnnounceInterval) {
 			return
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"dea/internal/bus"
 	"dea/internal/protocol"
 	"dea/internal/version"
+	"dea/internal/wait"
 )
 
 const (
@@ -131,7 +132,7 @@ func (l *leader) changeNode(r *http.Request, change api.NodeChange) (api.Node, e
 	ctx, cancel := context.WithTimeout(r.Context(), adoptLimit)
 	defer cancel()
 	for l.scheduler.Adopting(n.ID) && ctx.Err() == nil {
-		sleep(ctx, 5*time.Millisecond)
+		wait.Sleep(ctx, 5*time.Millisecond)
 	}
 	return l.findNode(n.ID)
 }

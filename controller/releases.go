@@ -11,6 +11,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/form"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -178,6 +179,6 @@ func (l *leader) prune(a *app) {
 		l.updateUnstored(a, func(s *state) {
 			s.releases = slices.DeleteFunc(slices.Clone(s.releases), func(old *release) bool { return old == r })
 		})
-		nudge(l.wakeSweeper)
+		wait.Nudge(l.wakeSweeper)
 	}
 }

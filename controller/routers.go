@@ -7,6 +7,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -30,7 +31,7 @@ func (l *leader) tellRouters(subject string, a *app, routes []string) {
 
 func (l *leader) routerStarted(start protocol.RouterStart) {
 	l.adoptInterval(start)
-	nudge(l.wakeRouters)
+	wait.Nudge(l.wakeRouters)
 }
 
 func (l *leader) adoptInterval(start protocol.RouterStart) {

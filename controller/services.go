@@ -16,6 +16,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/form"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -160,7 +161,7 @@ func (l *leader) resolve(ctx context.Context, record *serviceRecord) (rules []pr
 
 // followServiceNames keeps a database open whose name has moved to another address, as at a fail-over.
 func (l *leader) followServiceNames() {
-	for sleep(l.ctx, resolveInterval) {
+	for wait.Sleep(l.ctx, resolveInterval) {
 		for _, old := range l.services.all() {
 			rules, unknown, err := l.resolve(l.ctx, old)
 			if err != nil || len(unknown) > 0 || slices.Equal(rules, old.Egress) {

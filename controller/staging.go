@@ -17,6 +17,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -89,7 +90,7 @@ func (op *operation) placeBuild(ctx context.Context, draft *release) (*scheduler
 			return placed, nil
 		case time.Since(began) > stagerPatience:
 			return nil, failedf("%s", err)
-		case !sleep(ctx, 10*time.Millisecond):
+		case !wait.Sleep(ctx, 10*time.Millisecond):
 			return nil, context.Cause(ctx)
 		}
 	}

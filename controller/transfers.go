@@ -19,6 +19,7 @@ import (
 	"dea/controller/store"
 	"dea/internal/archive"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -159,7 +160,7 @@ func (l *leader) receiveCache(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (l *leader) clearCache(a *app, r *http.Request) (struct{}, error) {
-	defer nudge(l.wakeSweeper)
+	defer wait.Nudge(l.wakeSweeper)
 	err := l.update(a, func(s *state) error { s.record.Caches = nil; return nil })
 	if err == nil {
 		l.recordBy(callerOf(r), a, "cache", "the build cache was cleared")

@@ -7,6 +7,7 @@ import (
 
 	"dea/internal/api"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -38,10 +39,10 @@ func (l *leader) addUsage(ctx context.Context, view *api.App) int {
 
 // sampleUsage gives a plot a past from before anybody looked.
 func (l *leader) sampleUsage() {
-	for sleep(l.ctx, samplePause) {
+	for wait.Sleep(l.ctx, samplePause) {
 		l.usage.Expire()
 		for _, a := range l.allApps() {
-			if asked := l.addUsage(l.ctx, new(l.view(a))); asked > 0 && !sleep(l.ctx, time.Duration(asked)*samplePace) {
+			if asked := l.addUsage(l.ctx, new(l.view(a))); asked > 0 && !wait.Sleep(l.ctx, time.Duration(asked)*samplePace) {
 				return
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"dea/dea/instance"
 	"dea/internal/protocol"
 	"dea/internal/version"
+	"dea/internal/wait"
 )
 
 // announcer says, on timers and after changes, what the node has and runs.
@@ -41,9 +42,9 @@ func newAnnouncer(a *Agent) *announcer {
 func (n *announcer) greet(inbox string) {
 	n.config.Bus.SetReconnectHandler(func(*nats.Conn) {
 		n.member.greet()
-		nudge(n.changed)
-		nudge(n.freed)
-		nudge(n.endpoints.due)
+		wait.Nudge(n.changed)
+		wait.Nudge(n.freed)
+		wait.Nudge(n.endpoints.due)
 		n.registerSoon(0)
 	})
 	n.registerAll()
@@ -178,7 +179,7 @@ func (n *announcer) goodbye() {
 	n.config.Bus.Send(protocol.SubjectShutdown, protocol.Shutdown{
 		ID: n.ID(), IP: n.config.LocalIP.String(), Version: version.Current, AppCounts: appCounts(n.instances.records()),
 	})
-	nudge(n.changed)
+	wait.Nudge(n.changed)
 }
 
 // finish sends the last messages, after run has returned.

@@ -19,6 +19,7 @@ import (
 	"dea/internal/bus"
 	"dea/internal/logfile"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 	"dea/stager"
 )
 
@@ -101,7 +102,7 @@ func (c *collector) add(log protocol.FinishedLog, dir *os.Root, names ...string)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.queue = append(c.queue, open)
-	nudge(c.opened)
+	wait.Nudge(c.opened)
 }
 
 // run's context must not end before the last instance and staging have.
@@ -113,14 +114,14 @@ func (c *collector) run(ctx context.Context) {
 	}
 	var packing sync.WaitGroup
 	packing.Go(func() {
-		for await(ctx, c.opened) {
+		for wait.For(ctx, c.opened) {
 			c.awaitLull(ctx)
 			c.packQueue()
 		}
 		c.packQueue()
 	})
-	for nudge(c.packed); await(ctx, c.packed); {
-		for !c.sendAll(ctx, answers) && pause(ctx, resendPause) {
+	for wait.Nudge(c.packed); wait.For(ctx, c.packed); {
+		for !c.sendAll(ctx, answers) && wait.Sleep(ctx, resendPause) {
 		}
 	}
 	packing.Wait()
@@ -129,20 +130,9 @@ func (c *collector) run(ctx context.Context) {
 	c.sendAll(parting, answers)
 }
 
-func await[T any](ctx context.Context, event <-chan T) bool {
-	select {
-	case <-event:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) bool { return await(ctx, time.After(length)) }
-
 // awaitLull leaves the cores to a burst of stops while it lasts.
 func (c *collector) awaitLull(ctx context.Context) {
-	for began, before := time.Now(), 0; pause(ctx, gatherPause) && time.Since(began) < longestBurst; {
+	for began, before := time.Now(), 0; wait.Sleep(ctx, gatherPause) && time.Since(began) < longestBurst; {
 		c.mu.Lock()
 		now := len(c.queue)
 		c.mu.Unlock()
@@ -171,7 +161,7 @@ func (c *collector) packQueue() {
 		c.log.Warn("no controller takes finished logs, so the oldest are dropped", "logs", len(excess))
 		c.remove(excess)
 	}
-	nudge(c.packed)
+	wait.Nudge(c.packed)
 }
 
 // fitting counts the files that fit in so many bytes. The first always does.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // discardLimit is how long a clean-up waits for crashes to let go of their droplets.
@@ -21,7 +22,7 @@ func (a *Agent) onCommand(command protocol.NodeCommand, reply string) {
 		answer(a.rotateKey())
 	case protocol.NodeShutdown:
 		answer(nil)
-		nudge(a.shutdown)
+		wait.Nudge(a.shutdown)
 	}
 }
 

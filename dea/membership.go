@@ -14,6 +14,7 @@ import (
 	"dea/internal/membership"
 	"dea/internal/protocol"
 	"dea/internal/version"
+	"dea/internal/wait"
 )
 
 // member is the agent as a controller of ours knows it.
@@ -75,7 +76,7 @@ func (m *member) apply(limits protocol.NodeLimits) {
 	m.agent.config.Log.Info("the controller sets the node's limits", "memory_mb", limits.MemoryMB, "disk_mb", limits.DiskMB, "max_starts", limits.MaxStarts)
 	m.agent.capacity.override(resources{limits.MemoryMB, limits.DiskMB})
 	m.maxStarts.Store(int64(limits.MaxStarts))
-	nudge(m.agent.announcer.freed)
+	wait.Nudge(m.agent.announcer.freed)
 }
 
 func (m *member) startsFull() bool {
@@ -125,11 +126,11 @@ type lagged struct {
 
 func (l *lagged) nudge(delay time.Duration) {
 	if delay == 0 {
-		nudge(l.wake)
+		wait.Nudge(l.wake)
 	} else if l.armed.CompareAndSwap(false, true) {
 		time.AfterFunc(delay, func() {
 			l.armed.Store(false)
-			nudge(l.wake)
+			wait.Nudge(l.wake)
 		})
 	}
 }

@@ -14,13 +14,14 @@ import (
 
 	"dea/dea/instance"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // ErrLeave, as the cause that ends Run's context, lets the instances run on for the next agent.
 var ErrLeave = errors.New("the agent is to be replaced")
 
 // Evacuate has the agent take no more work, wait for its instances to be replaced, and shut down.
-func (a *Agent) Evacuate() { nudge(a.evacuation) }
+func (a *Agent) Evacuate() { wait.Nudge(a.evacuation) }
 
 // Run serves until the context ends or an evacuation is complete. Then it stops every instance and leaves the host
 // as it found it, unless the cause is ErrLeave.
@@ -149,12 +150,4 @@ func (a *Agent) writePIDFile() error {
 		return fmt.Errorf("write pid_filename: %w", err)
 	}
 	return nil
-}
-
-// nudge wakes whoever waits on a channel with room for one. Nudges that pile up count once.
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

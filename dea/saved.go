@@ -19,6 +19,7 @@ import (
 	"dea/dea/instance"
 	"dea/internal/install"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // stateFormat is the version of the identity file and of saved instances.
@@ -127,7 +128,7 @@ func (s *savedState) save(record *instance.Record, now bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending[record.ID] = record
-	nudge(s.wake)
+	wait.Nudge(s.wake)
 }
 
 func (s *savedState) forget(id string) {
@@ -147,10 +148,7 @@ func (s *savedState) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-s.wake:
-			select {
-			case <-ctx.Done():
-			case <-time.After(lastingDelay):
-			}
+			wait.Sleep(ctx, lastingDelay)
 		}
 		done = ctx.Err() != nil
 		s.mu.Lock()

@@ -9,6 +9,7 @@ import (
 
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // inboxSize is how many messages may wait. Past it NATS drops them, and says so in the log.
@@ -48,7 +49,7 @@ func (a *Agent) subscribe() (*inbox, error) {
 		protocol.SubjectDropletStatus:       on(a.onDropletStatus),
 		protocol.SubjectLocate:              on(a.onLocate),
 		protocol.SubjectStagingLocate:       on(func(string) { a.announcer.advertise(protocol.SubjectStagingAdvertise) }),
-		protocol.SubjectHealthManager:       on(func(string) { nudge(a.announcer.changed) }),
+		protocol.SubjectHealthManager:       on(func(string) { wait.Nudge(a.announcer.changed) }),
 		protocol.SubjectComponentDiscover:   on(func(reply string) { b.Send(reply, a.status.component()) }),
 	}
 	var err error

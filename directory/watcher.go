@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dea/internal/wait"
 )
 
 // watcher wakes tails when their files change, from one inotify instance. It watches folders by descriptor, since
@@ -118,10 +120,7 @@ func (w *watcher) dispatch(events []byte) {
 func wake(watches map[*watch]struct{}, name []byte) {
 	for each := range watches {
 		if len(name) == 0 || bytes.HasPrefix(name, each.name) {
-			select {
-			case each.changed <- struct{}{}:
-			default:
-			}
+			wait.Nudge(each.changed)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"dea/internal/bus"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 	"dea/router/internal/backend"
 	"dea/router/internal/table"
 )
@@ -109,10 +110,7 @@ func (k *waker) keepAsking(app protocol.AppID, w *waking) {
 		} else if answer.Failed {
 			close(w.failed)
 		}
-		select {
-		case <-time.After(wakeInterval):
-		case <-k.ctx.Done():
-		}
+		wait.Sleep(k.ctx, wakeInterval)
 		k.mu.Lock()
 		if done = answer.Failed || w.held == 0 || k.ctx.Err() != nil; done {
 			delete(k.byApp, app)

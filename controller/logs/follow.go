@@ -11,6 +11,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/logfile"
 	"dea/internal/plain"
+	"dea/internal/wait"
 )
 
 // lastWords is how long the instances of an app that has gone are still read. They have 10 s to exit.
@@ -85,10 +86,8 @@ func (m *Merger) follow(ctx context.Context, f *followed) bool {
 			complained = true
 			mark("cannot read this log, and will keep trying: " + plain.Line(err.Error()))
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return false
-		case <-time.After(pause):
 		}
 	}
 }

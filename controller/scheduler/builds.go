@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 // leastBuild is what a node reserves for staging by default.
@@ -39,7 +40,7 @@ func (s *Scheduler) BeginBuild(stack string, limits protocol.Limits) (*Build, er
 	}
 	if len(stagers) == 0 {
 		s.locate()
-		s.signal()
+		wait.Nudge(s.wake)
 		if slices.Sort(others); len(others) > 0 {
 			return nil, fmt.Errorf("no node has the stack %q; choose one of %s with -s, or add it with dea stack add",
 				stack, strings.Join(slices.Compact(others), ", "))

@@ -1,6 +1,10 @@
 package scheduler
 
-import "errors"
+import (
+	"errors"
+
+	"dea/internal/wait"
+)
 
 // PlaceOneOff chooses a node for an instance that belongs to no plan. Its room is taken until the node next advertises.
 func (s *Scheduler) PlaceOneOff(group *Group) (node string, err error) {
@@ -9,7 +13,7 @@ func (s *Scheduler) PlaceOneOff(group *Group) (node string, err error) {
 	n := s.choose(group, newSpread())
 	if n == nil {
 		s.locate()
-		s.signal()
+		wait.Nudge(s.wake)
 		reason, _ := s.whyNoRoom(group)
 		return "", errors.New(reason)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const fullPassInterval = 10 * time.Second
@@ -193,14 +194,7 @@ func (s *Scheduler) app(id protocol.AppID) *app {
 
 func (s *Scheduler) mark(a *app) {
 	s.dirty[a] = true
-	s.signal()
-}
-
-func (s *Scheduler) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	wait.Nudge(s.wake)
 }
 
 func (s *Scheduler) markAll() {

@@ -7,6 +7,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/protocol"
 	"dea/internal/version"
+	"dea/internal/wait"
 )
 
 // An idle node's heartbeats are further apart in a large cluster, and always close enough to lose one unnoticed.
@@ -134,7 +135,7 @@ func (s *Scheduler) SetRules(rules Rules) {
 			s.answer(n)
 		}
 	}
-	s.signal()
+	wait.Nudge(s.wake)
 }
 
 // Adopting says whether a node has yet to report under the limits that were set for it.

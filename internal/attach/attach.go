@@ -12,6 +12,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"dea/internal/wait"
 )
 
 const (
@@ -73,10 +75,7 @@ func Open(ctx context.Context, link Link) *Session {
 	})
 	s.working.Go(func() {
 		for s.Send(Frame{byte(Alive)}) == nil {
-			select {
-			case <-time.After(aliveInterval):
-			case <-s.ctx.Done():
-			}
+			wait.Sleep(s.ctx, aliveInterval)
 		}
 	})
 	return s

@@ -14,6 +14,7 @@ import (
 	"dea/internal/bus"
 	"dea/internal/natsd"
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -112,18 +113,8 @@ func (m *Machine) awaitNATS(ctx context.Context) (*bus.Bus, error) {
 		if err := m.checkIn(ctx); errors.Is(err, ErrRevoked) {
 			return nil, err
 		}
-		if !sleep(ctx, retryInterval) {
+		if !wait.Sleep(ctx, retryInterval) {
 			return nil, context.Cause(ctx)
 		}
-	}
-}
-
-// sleep is false if the context ended first.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"dea/internal/streamcopy"
+	"dea/internal/wait"
 )
 
 const (
@@ -26,7 +27,7 @@ func awaitReplicas(ctx context.Context, replicas *nats.Conn) error {
 	if err != nil {
 		return err
 	}
-	for sleep(ctx, askInterval) {
+	for wait.Sleep(ctx, askInterval) {
 		probe, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: probeStream, Replicas: Seats})
 		if err == nil && allCurrent(probe.CachedInfo().Cluster) {
 			return nil

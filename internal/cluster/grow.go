@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"dea/internal/natsd"
+	"dea/internal/wait"
 )
 
 // The store's folders in the data folder. One that was made alone and is started in a cluster gets deleted, so they are two.
@@ -104,7 +105,7 @@ func (n *servers) close() {
 // grow waits for the third controller. Then the founder copies its store, and the others wait to hear that it has.
 func (n *servers) grow() error {
 	for len(n.Roster().Controllers(0)) < Seats {
-		if !sleep(n.life, askInterval) {
+		if !wait.Sleep(n.life, askInterval) {
 			return errClosed
 		}
 	}
@@ -130,7 +131,7 @@ func (n *servers) grow() error {
 func (n *servers) markGrown() error { return n.change(func(s *state) { s.Grown = true }) }
 
 func (n *servers) awaitMove(replicas *nats.Conn) error {
-	for sleep(n.life, askInterval) {
+	for wait.Sleep(n.life, askInterval) {
 		if _, err := replicas.Request(subjectGrown, nil, time.Second); err == nil {
 			return nil
 		}
@@ -168,7 +169,7 @@ func (n *servers) moveStore(replicas *nats.Conn) error {
 		if n.life.Err() == nil {
 			n.cfg.Log.Error("the store was not copied, and serves from this machine as before", "error", err, "next_try_in", pause)
 		}
-		if !sleep(n.life, pause) {
+		if !wait.Sleep(n.life, pause) {
 			return errClosed
 		}
 	}

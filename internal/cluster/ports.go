@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dea/internal/listen"
+	"dea/internal/wait"
 )
 
 const handshakeLimit = 10 * time.Second
@@ -60,7 +61,7 @@ func (m *Machine) serve(listener net.Listener, serve func(net.Conn)) {
 		for m.life.Err() == nil {
 			client, err := listener.Accept()
 			if err != nil { // out of descriptors, or closed
-				sleep(m.life, retryInterval)
+				wait.Sleep(m.life, retryInterval)
 				continue
 			}
 			m.background.Go(func() {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dea/internal/stack"
+	"dea/internal/wait"
 )
 
 // Claim gives a running, empty container. With the pool warm it takes a fraction of a millisecond; otherwise the
@@ -25,12 +26,7 @@ func (r *Runtime) Claim(ctx context.Context, spec Spec) (*Container, error) {
 	return c, nil
 }
 
-func (r *Runtime) wakeRefill() {
-	select {
-	case r.taken <- struct{}{}:
-	default:
-	}
-}
+func (r *Runtime) wakeRefill() { wait.Nudge(r.taken) }
 
 // take gives a container and its disk.
 func (r *Runtime) take(ctx context.Context, st *stack.Stack, size diskSize) (c *Container, err error) {

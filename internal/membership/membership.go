@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"dea/internal/protocol"
+	"dea/internal/wait"
 )
 
 const (
@@ -120,14 +121,7 @@ func (s *Session) Touch() {
 func (s *Session) touch(delay time.Duration) {
 	if due := time.Now().Add(delay); s.newsDue.IsZero() || due.Before(s.newsDue) {
 		s.newsDue = due
-		s.nudge()
-	}
-}
-
-func (s *Session) nudge() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
+		wait.Nudge(s.wake)
 	}
 }
 
@@ -162,7 +156,7 @@ func (s *Session) Answer(answer protocol.NodeAnswer) {
 	if answer.Number > s.number || answer.Number < max(s.registration, s.answered) {
 		return // it is for an earlier agent, or has been overtaken
 	}
-	defer s.nudge()
+	defer wait.Nudge(s.wake)
 	if answer.Resync {
 		s.mustRegister, s.invited = true, true
 		return
@@ -222,7 +216,7 @@ func (s *Session) Greet() {
 	s.mustRegister = s.mustRegister || !s.registered() && !s.invited
 	s.mu.Unlock()
 	s.Beat()
-	s.nudge()
+	wait.Nudge(s.wake)
 }
 
 // Beat sends a heartbeat now.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dea/internal/wait"
 )
 
 // lastingFailure is how the server says that a stream, a replica or all of JetStream takes no more writes until it is
@@ -33,9 +35,7 @@ func (s *Server) revive(ctx context.Context, cfg Config, wedged <-chan struct{},
 			pause = revivePause
 		}
 		for wedged = nil; wedged == nil; {
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
+			if !wait.Sleep(ctx, pause) {
 				return
 			}
 			var disk unix.Statfs_t

@@ -13,6 +13,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"dea/internal/wait"
 )
 
 // Client makes transfers. Its zero value is ready to use.
@@ -77,18 +79,9 @@ func (c Client) retry(ctx context.Context, attempt func() error) error {
 		case tried == attempts:
 			return fmt.Errorf("%w (tried %d times)", err, attempts)
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		if !wait.Sleep(ctx, pause) {
+			return context.Cause(ctx)
 		}
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(pause):
-		return nil
 	}
 }
 

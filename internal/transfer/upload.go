@@ -13,6 +13,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"dea/internal/wait"
 )
 
 const (
@@ -144,8 +146,8 @@ func (c Client) await(ctx context.Context, uploaded *url.URL, answer []byte) err
 		case polled.Entity.Status == "failed":
 			return errors.New("the server's job failed: see the controller's log")
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
-			return err
+		if !wait.Sleep(ctx, pollInterval) {
+			return context.Cause(ctx)
 		}
 	}
 	return fmt.Errorf("the server's job has not finished after %s", maxPolls*pollInterval)

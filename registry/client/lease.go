@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"dea/internal/wait"
 	"dea/registry/eureka"
 )
 
@@ -59,10 +60,7 @@ func (l *lease) setStatus(status eureka.Status) {
 		return
 	}
 	l.instance.Status, l.instance.Dirty = status, max(l.instance.Dirty+1, time.Now().UnixMilli())
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	wait.Nudge(l.changed)
 }
 
 // keep renews, or registers if the registry lacks the record as it is now.

@@ -22,6 +22,7 @@ import (
 	"dea/internal/api"
 	"dea/internal/cli"
 	"dea/internal/plain"
+	"dea/internal/wait"
 )
 
 func logsCommand() *cobra.Command {
@@ -111,10 +112,7 @@ func (s *session) followLogs(ctx context.Context, app string, query api.LogQuery
 			s.progress.sayf("Lost the controller; the logs will go on from here when it is back")
 		}
 		query.Resume, query.After = resumePoint(query.Resume, last)
-		select {
-		case <-ctx.Done():
-		case <-time.After(250 * time.Millisecond):
-		}
+		wait.Sleep(ctx, 250*time.Millisecond)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"dea/internal/bus"
+	"dea/internal/wait"
 	"dea/registry/internal/table"
 )
 
@@ -23,7 +24,7 @@ type renewalBatch struct {
 }
 
 func (r *Replica) shareRenewals(ctx context.Context) {
-	for sleep(ctx, shareInterval) {
+	for wait.Sleep(ctx, shareInterval) {
 		// Renewals that are taken while NATS is away are dropped: sent late, they would extend the leases of the dead.
 		for renewals := r.table.TakeRenewals(); len(renewals) > 0 && r.conn.IsConnected(); {
 			count := 0

@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"dea/internal/bus"
+	"dea/internal/wait"
 	"dea/registry/eureka"
 	"dea/registry/internal/table"
 )
@@ -114,7 +115,7 @@ func (r *Replica) Run(ctx context.Context, loaded func()) error {
 			reported = true
 			r.log.Warn("cut off from the store; answering alone", "cause", err)
 		}
-		if !sleep(ctx, retryInterval) {
+		if !wait.Sleep(ctx, retryInterval) {
 			return nil
 		}
 	}
@@ -228,14 +229,5 @@ func (r *Replica) Fetch(ctx context.Context, key eureka.Key) {
 		if msg, err := (*stream).GetLastMsgForSubject(ctx, subject(key)); err == nil {
 			r.merge(msg.Data, msg.Sequence)
 		}
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"dea/internal/wait"
 	"dea/registry/eureka"
 	"dea/registry/internal/table"
 )
@@ -24,10 +25,7 @@ func (r *Replica) changed(key eureka.Key) {
 	if r.waiting[key] == nil {
 		r.waiting[key] = make(chan struct{})
 	}
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
+	wait.Nudge(r.wake)
 }
 
 // Await gives the store a moment to take a key's change, so that as a rule what a client is told outlasts a crash.
@@ -77,7 +75,7 @@ func (r *Replica) storeChanges(ctx context.Context) {
 	for ctx.Err() == nil {
 		stream := r.stream.Load()
 		if stream == nil || !r.conn.IsConnected() {
-			sleep(ctx, retryInterval)
+			wait.Sleep(ctx, retryInterval)
 			continue
 		}
 		flight := r.board()
@@ -94,7 +92,7 @@ func (r *Replica) storeChanges(ctx context.Context) {
 		}
 		if err != nil && ctx.Err() == nil {
 			r.log.Warn("records not stored yet", "error", err)
-			sleep(ctx, checkInterval)
+			wait.Sleep(ctx, checkInterval)
 		}
 	}
 }

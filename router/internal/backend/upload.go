@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"dea/internal/wait"
 	"dea/router/internal/socket"
 )
 
@@ -35,12 +36,7 @@ func startUpload(c *conn, body *requestBody) *upload {
 	return u
 }
 
-func (u *upload) invite() {
-	select {
-	case u.invited <- struct{}{}:
-	default:
-	}
-}
+func (u *upload) invite() { wait.Nudge(u.invited) }
 
 // stop waits for the goroutine, and reports whether the app was sent the whole body.
 func (u *upload) stop() (complete bool) {

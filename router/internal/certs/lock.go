@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"dea/internal/wait"
 )
 
 const (
@@ -41,10 +43,8 @@ func (s *storage) Lock(ctx context.Context, name string) error {
 			s.held.Store(name, s.hold(key, mine))
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, lockPoll) {
 			return ctx.Err()
-		case <-time.After(lockPoll):
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"dea/internal/wait"
 )
 
 const (
@@ -116,10 +118,7 @@ func (s *orders) run(o *order, host string) {
 			pause = refusalPause
 		}
 		s.log.Warn("no certificate from ACME", "host", host, "error", o.err, "next_try_after", pause)
-		select {
-		case <-time.After(pause):
-		case <-s.ctx.Done():
-		}
+		wait.Sleep(s.ctx, pause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
