@@ -4,7 +4,7 @@ AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.t
 
 PREFIX ?= /usr/local
 
-.PHONY: build install uninstall package run test test-vm lint bench
+.PHONY: build install uninstall package run test test-vm test-systemd lint bench
 
 build:
 	@scripts/setup build
@@ -33,6 +33,10 @@ test-vm:
 	@scripts/setup build
 	@scripts/setup vm
 	scripts/test-vm
+
+test-systemd: build
+	@scripts/setup vm
+	scripts/test-systemd
 
 lint:
 	@scripts/setup build
