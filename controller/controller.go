@@ -169,7 +169,7 @@ func (c *Controller) takeTurns(ctx context.Context, ready func()) error {
 		switch {
 		case ctx.Err() != nil && l == nil:
 			return nil
-		case err != nil && (!wasReady && c.cfg.Cluster == nil || errors.Is(err, errFormat)):
+		case err != nil && (!wasReady && c.cfg.Cluster == nil || errors.Is(err, bus.ErrNewer)):
 			return err
 		case err != nil:
 			c.log.Error("cannot lead", "error", err)

@@ -16,6 +16,7 @@ import (
 
 	"dea/internal/api"
 	"dea/internal/natsd"
+	"dea/internal/bus"
 	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
@@ -98,7 +99,7 @@ func TestAStoreOfAnotherFormatIsLeftAlone(t *testing.T) {
 	p := newPlatform(t)
 	testbed.Must(t, p.controller.leading.Load().term.Put(installKey, install{Format: storeFormat + 1}))
 	p.stop()
-	if err := p.newController().Run(t.Context(), func() { t.Error("ready") }); !errors.Is(err, errFormat) {
+	if err := p.newController().Run(t.Context(), func() { t.Error("ready") }); !errors.Is(err, bus.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 }

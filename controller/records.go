@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"dea/controller/source"
 	"dea/controller/store"
 	"dea/internal/api"
+	"dea/internal/bus"
 	"dea/internal/protocol"
 )
 
@@ -35,14 +35,12 @@ type install struct {
 	BlobKey   string `json:"blob_key"`  // signs blob URLs
 }
 
-var errFormat = errors.New("run the version of dea that wrote it, or a later one")
-
 // readInstall gives the zero value for a new store.
 func readInstall(ctx context.Context, from *store.Store) (install, error) {
 	var stored install
 	revision, err := from.Get(ctx, installKey, &stored)
 	if err == nil && revision != 0 && stored.Format != storeFormat {
-		err = fmt.Errorf("the store has format %d, and this dea reads format %d: %w", stored.Format, storeFormat, errFormat)
+		err = fmt.Errorf("the store has format %d, and this dea reads format %d: %w", stored.Format, storeFormat, bus.ErrNewer)
 	}
 	return stored, err
 }

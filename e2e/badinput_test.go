@@ -143,10 +143,7 @@ func TestBadInputEverywhereDisturbsNothing(t *testing.T) {
 		p := testbed.StartPlatform(t, "")
 		p.Dea("push", "shop", "-p", controllerShop(t, "1"), "-m", "64M")
 		before, agent := controllerInstanceIDs(t, p), controllerApp(t, p).Instances[0].Node
-		var config api.Config
-		text, err := os.ReadFile(filepath.Join(p.DataDir, "client.json"))
-		testbed.Must(t, err)
-		testbed.Must(t, json.Unmarshal(text, &config))
+		config := clientConfigOf(t, p)
 
 		endLoad := controllerLoad(t)
 		floodEndpoints(t, config, agent)
@@ -157,7 +154,7 @@ func TestBadInputEverywhereDisturbsNothing(t *testing.T) {
 
 		const capMB = 300
 		var peakKB int
-		_, err = fmt.Sscan(testbed.Shell(t, `awk '/VmHWM/ { print $2 }' /proc/$1/status`, fmt.Sprint(p.Cmd.Process.Pid)), &peakKB)
+		_, err := fmt.Sscan(testbed.Shell(t, `awk '/VmHWM/ { print $2 }' /proc/$1/status`, fmt.Sprint(p.Cmd.Process.Pid)), &peakKB)
 		testbed.Must(t, err)
 		log := p.Log()
 		t.Logf("peak memory %d MB, log %d KB", peakKB>>10, len(log)>>10)

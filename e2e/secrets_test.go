@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -13,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"dea/internal/api"
 	"dea/internal/testbed"
 )
 
@@ -95,10 +93,7 @@ func TestPlantedSecretsShowNowhere(t *testing.T) {
 			run(0, "", append(strings.Fields(command), "--json")...)
 		}
 
-		var config api.Config
-		text, err := os.ReadFile(filepath.Join(p.DataDir, "client.json"))
-		testbed.Must(t, err)
-		testbed.Must(t, json.Unmarshal(text, &config))
+		config := clientConfigOf(t, p)
 		places["the process list"], places["the log"] = processList(), p.Log()
 		places["the metrics"] = testbed.Shell(t, `curl -sf --noproxy '*' -H "Authorization: Bearer $2" "$1/metrics"`, config.API, config.Token)
 		places["the node's files and droplets"] = testbed.Shell(t, `grep -rahoE -D skip '.{0,40}(planted-in|#!/usr/bin/perl).{0,40}' "$1/dea-node" /run/dea --exclude-dir=roots`, p.DataDir)

@@ -21,7 +21,7 @@ type PushHeader struct {
 func (h PushHeader) write(to io.Writer) error {
 	settings := h.Push
 	settings.Files = nil
-	rest, err := json.Marshal(settings)
+	rest, err := json.Marshal(settings) //nolint:staticcheck // omitzero leaves out the nil listing
 	if err != nil {
 		return err
 	}

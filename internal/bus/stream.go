@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,14 +14,25 @@ const (
 	codeTooFewPeers  jetstream.ErrorCode = 10005
 )
 
+// FormatKey is where a stream's metadata names the format of its messages. A stream without it is in the first.
+const FormatKey, streamFormat = "dea.format", "1"
+
+// ErrNewer is stored data that this build must not touch.
+var ErrNewer = errors.New("a newer dea wrote it, so run that one, or a later one")
+
 // OpenStream leaves an existing stream as it is. A new one gets three replicas, unless JetStream is one server. While
 // a cluster has fewer than three up that is an error, since a stream with one replica would stay so unnoticed.
 func OpenStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	stream, err := js.Stream(ctx, config.Name)
+	if err == nil {
+		if format := cmp.Or(stream.CachedInfo().Config.Metadata[FormatKey], streamFormat); format != streamFormat {
+			return nil, fmt.Errorf("it has format %.20s: %w", format, ErrNewer)
+		}
+	}
 	if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return stream, err
 	}
-	config.Replicas = 3
+	config.Replicas, config.Metadata = 3, map[string]string{FormatKey: streamFormat}
 	stream, err = js.CreateStream(ctx, config)
 	switch CodeOf(err) {
 	case codeNotClustered:
