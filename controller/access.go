@@ -108,11 +108,13 @@ func guarded(s scope, serve serveFunc) serveFunc {
 		if !who.sessionEnd.IsZero() {
 			defer time.AfterFunc(time.Until(who.sessionEnd), func() { cancel(errUnknownToken) }).Stop()
 		}
-		if !onlyReads(r) {
-			// Unlike an app's events, this outlasts the app, and covers what belongs to none.
-			l.log.Info("change asked for", "token", who.name, "request", fmt.Sprintf("%s %.300s", r.Method, r.URL.RequestURI()))
+		err := serve(l, w, r.WithContext(ctx))
+		if err == nil && !onlyReads(r) {
+			// Unlike an app's events, this outlasts the app, and covers what belongs to none. A refused path is left
+			// out, since it may hold a secret that was typed in a name's place.
+			l.log.Info("request served", "token", who.name, "request", fmt.Sprintf("%s %.300s", r.Method, r.URL.RequestURI()))
 		}
-		return serve(l, w, r.WithContext(ctx))
+		return err
 	}
 }
 

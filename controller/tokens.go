@@ -153,10 +153,10 @@ func (l *leader) revokeToken(_ http.ResponseWriter, r *http.Request) (api.Token,
 	defer l.writing.Unlock()
 	t := l.tokens.named(r.PathValue("name"))
 	switch {
-	case t == nil:
-		return api.Token{}, refusef(http.StatusNotFound, "there is no token %.80q; dea token list shows them", r.PathValue("name"))
+	case t == nil: // not repeated: it may be the secret, given in the name's place
+		return api.Token{}, refusef(http.StatusNotFound, "there is no token of that name; dea token list shows the names")
 	case t.Name == firstTokenName:
-		return api.Token{}, refusef(http.StatusConflict, "%s is the token that the platform was started with; to change it, delete secrets.json in the data folder and restart dea up", t.Name)
+		return api.Token{}, refusef(http.StatusConflict, "%s is the token that the platform was started with; on one machine, delete secrets.json in the data folder and restart dea up to change it", t.Name)
 	}
 	if err := l.term.Delete(t.key()); err != nil {
 		return api.Token{}, err

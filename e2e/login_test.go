@@ -47,6 +47,9 @@ func TestLogin(t *testing.T) {
 		if got := p.Try("token", "create", "all", "--app", ""); got.Status == 0 {
 			t.Errorf("an empty --app made a token: %+v", got)
 		}
+		if got := p.Try("token", "revoke", strings.TrimSpace(token)); got.Status != 1 || strings.Contains(got.Stderr, strings.TrimSpace(token)) {
+			t.Errorf("revoking by the secret: %+v", got)
+		}
 		if list := p.Dea("token", "list"); !strings.Contains(list, "dev") || strings.Contains(list+p.Log(), strings.TrimSpace(token)) {
 			t.Errorf("the token is not listed, or its secret is shown: %s", list)
 		}

@@ -71,10 +71,11 @@ func (b *browser) open(url string) {
 func (b *browser) comesTo(expression string, holds func(string) bool) {
 	b.t.Helper()
 	testbed.Eventually(b.t, func() error {
-		if value, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")")); err != nil || !holds(value) {
-			return fmt.Errorf("%s is %q (%v)", expression, value, err)
+		value, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+		if err == nil && !holds(value) {
+			err = fmt.Errorf("%s is %q", expression, value)
 		}
-		return nil
+		return err
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"dea/internal/testbed"
 )
 
@@ -26,6 +28,10 @@ func TestDashboard(t *testing.T) {
 		b.shows("No apps yet", "dea push", "admin")
 		b.comesTrue(`!location.href.includes("ticket") && document.cookie === ""`)
 		b.photograph("empty")
+		policy := run(b, chromedp.Evaluate[string](`fetch("/").then((r) => r.headers.get("Content-Security-Policy"))`, chromedp.EvalAwaitPromise))
+		if !strings.Contains(policy, "default-src 'none'") || !strings.Contains(policy, "require-trusted-types-for") || strings.Contains(policy, "unsafe") {
+			t.Errorf("the page's policy is %q", policy)
+		}
 
 		source := testbed.Folder(t, map[string]string{
 			"probe.pl": testbed.ProbeApp, markup: "text " + markup, "binary": "a\x00b", "empty": "", "long": strings.Repeat("a line of text\n", 20_000),
