@@ -160,9 +160,13 @@ func (f fault) measure(t *testing.T) {
 			func() error { return succeeds(asked, "route", "add", "late", fmt.Sprint("change", round)) },
 			func() error { return succeeds(asked, "start", "late") },
 			func() error {
-				app, err := ask[api.App](asked, "app", "tiny")
+				apps, err := ask[[]api.App](asked, "apps") // dea app would wait for the lost node to say what it uses
+				if err != nil {
+					return err
+				}
+				app := apps[len(apps)-1]
 				if len(app.Instances) != 3 || slices.ContainsFunc(app.Instances, func(in api.Instance) bool { return in.State != "RUNNING" || in.Node == ids[lost] }) {
-					return fmt.Errorf("tiny has %+v (%w)", app.Instances, err)
+					return fmt.Errorf("%s has %+v", app.Name, app.Instances)
 				}
 				return nil
 			},
