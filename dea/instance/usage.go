@@ -34,7 +34,8 @@ func (in *Instance) Sample() {
 func (in *Instance) killedForMemoryLately() bool {
 	in.sampler.mu.Lock()
 	defer in.sampler.mu.Unlock()
-	return in.box != nil && in.box.MemoryKills() > in.sampler.memoryKills[0]
+	box := in.files.Load()
+	return box != nil && box.MemoryKills() > in.sampler.memoryKills[0]
 }
 
 // excuseMemoryKills is for when a guest has ended. It says whether the limit killed anything since the guest began,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -109,7 +110,7 @@ func (c *Container) readState() error {
 	if err != nil {
 		return err
 	}
-	c.handle.Pid, c.handle.Started, c.cgroup = state.InitProcessPid, state.InitProcessStartTime, state.CgroupPaths
+	c.handle.Pid, c.handle.Started, c.cgroup = state.InitProcessPid, state.InitProcessStartTime, maps.Clone(state.CgroupPaths) // runc empties its own at a destroy
 	return nil
 }
 
