@@ -4,7 +4,7 @@ AS_ROOT := $(SUDO) env RAPID_SEED=1 DEA_TEST_BIN=$(CURDIR)/bin PATH=$(CURDIR)/.t
 
 PREFIX ?= /usr/local
 
-.PHONY: build install uninstall package run test test-vm test-systemd lint bench
+.PHONY: build install uninstall package run test test-vm test-systemd lint bench fuzz chaos
 
 build:
 	@scripts/setup build
@@ -50,3 +50,13 @@ lint:
 bench: build
 	@scripts/setup bench
 	go test -tags bench -count=1 -timeout 60m -v -run 'Test$(BENCH)' -exec '$(AS_ROOT)' ./scripts/bench
+
+# FUZZ narrows the run, and FUZZTIME is each fuzzer's. The tests run their seeds.
+FUZZTIME ?= 30s
+fuzz:
+	AS_ROOT='$(AS_ROOT)' scripts/fuzz '$(FUZZ)' $(FUZZTIME)
+
+# CHAOS passes other flags, as in: make chaos CHAOS="-seed 7 -clusters 1 -faults 30"
+chaos: build
+	@scripts/setup test
+	go test -count=1 -parallel 8 -timeout 6h -v -exec '$(AS_ROOT)' ./e2e/chaos -clusters 4 -faults 250 -longest 20s -cycles 10000 $(CHAOS)
