@@ -159,7 +159,7 @@ func peerCgroup(t *testing.T) string {
 // peerRoot makes a root filesystem with mount points for the host's /usr and the app.
 func peerRoot(t *testing.T) string {
 	root := publicDir(t)
-	testbed.Shell(t, `cd "$1"; mkdir usr app proc dev; ln -s usr/bin usr/lib usr/lib64 .`, root)
+	testbed.Shell(t, `cd "$1"; mkdir usr app proc dev etc; ln -s usr/bin usr/lib usr/lib64 .; echo 127.0.0.1 localhost >etc/hosts`, root)
 	return root
 }
 
@@ -197,8 +197,9 @@ func (c *ociPeer) start(poll time.Duration) error {
 	defer namespace.Close()
 	ids := []specs.LinuxIDMapping{{HostID: uint32(1_000_000 + n*4096), Size: 4096}}
 	bundle, err := json.Marshal(specs.Spec{
-		Version: "1.0.2",
-		Root:    &specs.Root{Path: c.root, Readonly: true},
+		Version:  "1.0.2",
+		Hostname: "localhost", // Python's server looks its own name up
+		Root:     &specs.Root{Path: c.root, Readonly: true},
 		Process: &specs.Process{
 			Args: c.args, Env: []string{"PORT=8080", "PATH=/usr/local/bin:/usr/bin"}, Cwd: "/app", User: specs.User{UID: 2000, GID: 2000}, NoNewPrivileges: true,
 		},
