@@ -106,28 +106,6 @@ func (s *Store) next(ctx context.Context, stream jetstream.Stream, subjects stri
 	})
 }
 
-// scan reads each message from the stream's leader. A watcher could be served by a replica that lags.
-func scan[T any](ctx context.Context, s *Store, stream jetstream.Stream, subjects string, visit func(subject string, value T)) error {
-	for next := uint64(1); ; {
-		msg, err := s.next(ctx, stream, subjects, next)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		}
-		if err != nil {
-			return fmt.Errorf("read %s from the store: %w", subjects, err)
-		}
-		next = msg.Sequence + 1
-		if msg.Header.Get(operationHeader) != "" {
-			continue
-		}
-		var value T
-		if err := json.Unmarshal(msg.Data, &value); err != nil {
-			return fmt.Errorf("read %s from the store: %w", msg.Subject, err)
-		}
-		visit(msg.Subject, value)
-	}
-}
-
 // ErrFull is a write for which the store has no room.
 var ErrFull = errors.New("the platform's disk is nearly full; delete apps that are not needed, or free some of it otherwise")
 
