@@ -23,9 +23,8 @@ const (
 	ampleInodes = 10_000
 )
 
-func (w *Watch) checkDisks() string {
-	// The run folder is a small tmpfs, of which only a write is asked.
-	return cmp.Or(checkRoom(w.config.DataDir, w.config.MinFreeDiskMB), checkWrite(w.config.DataDir), checkWrite(w.config.RunDir))
+func (w *Watch) checkWrites() string {
+	return cmp.Or(checkWrite(w.config.DataDir), checkWrite(w.config.RunDir))
 }
 
 func checkRoom(dir string, leastMB int) string {

@@ -3,6 +3,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"runtime"
@@ -20,15 +21,15 @@ import (
 type Config struct {
 	config.Health
 	DataDir, RunDir string
-	Changed         func() // is called when the machine becomes healthy or unhealthy, or the cause changes
+	Changed         func() // is called when a timed check has a new finding
 	Log             *slog.Logger
 }
 
 // Watch holds the last findings.
 type Watch struct {
-	config       Config
-	disk, script atomic.Pointer[string] // what is wrong
-	usage        atomic.Pointer[protocol.NodeUsage]
+	config               Config
+	room, writes, script atomic.Pointer[string] // what is wrong
+	usage                atomic.Pointer[protocol.NodeUsage]
 
 	busySeconds float64 // of all cores, at the last sample
 	sampled     time.Time
@@ -37,19 +38,23 @@ type Watch struct {
 // New checks the disks once. A machine with a script is unhealthy until that has first run.
 func New(cfg Config) *Watch {
 	w := &Watch{config: cfg}
-	w.disk.Store(new(""))
+	w.room.Store(new(""))
+	w.writes.Store(new(""))
 	w.script.Store(new(""))
 	if cfg.Script != "" {
 		w.script.Store(new("the health script has not yet finished its first run"))
 	}
-	w.record(&w.disk, w.checkDisks())
+	w.record(&w.writes, w.checkWrites())
 	w.sample()
 	return w
 }
 
-// Unhealthy says why the machine should get no new work, or is empty.
+// Unhealthy says why the machine should get no new work, or is empty. It measures the room afresh, which is one
+// system call, so that the news of a start or a build that met a full disk also turns the next one away.
 func (w *Watch) Unhealthy() string {
-	disk, script := *w.disk.Load(), *w.script.Load()
+	room := checkRoom(w.config.DataDir, w.config.MinFreeDiskMB)
+	w.record(&w.room, room)
+	disk, script := cmp.Or(room, *w.writes.Load()), *w.script.Load()
 	if disk != "" && script != "" {
 		return disk + "; " + script
 	}
@@ -76,15 +81,15 @@ func (w *Watch) Run(ctx context.Context) {
 		}
 		w.sample()
 		// A write to a failing disk may never return.
-		stuck := time.AfterFunc(w.config.Timeout, func() { w.recordDisks("a write to the disk does not return") })
-		fault := w.checkDisks()
+		stuck := time.AfterFunc(w.config.Timeout, func() { w.recordWrites("a write to the disk does not return") })
+		fault := w.checkWrites()
 		stuck.Stop()
-		w.recordDisks(fault)
+		w.recordWrites(fault)
 	}
 }
 
-func (w *Watch) recordDisks(fault string) {
-	if w.record(&w.disk, fault) {
+func (w *Watch) recordWrites(fault string) {
+	if w.record(&w.writes, fault) {
 		w.config.Changed()
 	}
 }

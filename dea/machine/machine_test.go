@@ -55,10 +55,6 @@ func TestADiskIsBadWhileItIsFullOrReadOnly(t *testing.T) {
 		testbed.Must(t, unix.Mount("small", dir, "tmpfs", 0, "size=20m"))
 		defer unix.Unmount(dir, unix.MNT_DETACH) //nolint:errcheck // the namespace ends with the test
 		w := watch(t, dir, config.Health{Interval: 10 * time.Millisecond, Timeout: testbed.Patience})
-		ctx, cancel := context.WithCancel(t.Context())
-		ended := make(chan struct{})
-		go func() { w.Run(ctx); close(ended) }()
-		defer func() { cancel(); <-ended }()
 		await := func(want string) {
 			t.Helper()
 			testbed.Eventually(t, func() error {
@@ -70,12 +66,18 @@ func TestADiskIsBadWhileItIsFullOrReadOnly(t *testing.T) {
 		}
 		await("")
 		testbed.Must(t, os.WriteFile(filepath.Join(dir, "big"), make([]byte, 19<<20), 0o600))
-		await("the disk of DIR has less than 2 MB free")
+		if got := w.Unhealthy(); !strings.HasSuffix(got, "has less than 2 MB free") { // with no wait for a timer
+			t.Fatalf("a full disk gives %q", got)
+		}
 		if usage := w.Usage(); usage.DiskMB != 20 || usage.UsedMemoryMB < 19 || usage.UsedMemoryMB > usage.MemoryMB {
 			t.Fatalf("the usage is %+v", usage)
 		}
 		testbed.Must(t, os.Remove(filepath.Join(dir, "big")))
 		await("")
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan struct{})
+		go func() { w.Run(ctx); close(ended) }()
+		defer func() { cancel(); <-ended }()
 		testbed.Eventually(t, func() error { return unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "") })
 		await("DIR takes no writes: read-only file system")
 	})
