@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,8 @@ func (c *Container) hostname() string { return "dea-" + c.runtime.config.Install
 func (c *Container) makeFolders() (err error) {
 	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n%s %s\n",
 		c.Address().Addr(), c.hostname(), c.runtime.network.Gateway(), protocol.HostName)
-	if err := errors.Join(
+	// Only the first failure is a cause: the others follow from it.
+	if err := cmp.Or(
 		os.Mkdir(c.runDir(), 0o700),
 		writePublic(filepath.Join(c.runDir(), "hosts"), hosts),
 		writePublic(filepath.Join(c.runDir(), "resolv.conf"), c.runtime.network.ResolvConf()),
@@ -74,7 +76,7 @@ func (c *Container) makeFolders() (err error) {
 
 // writePublic makes a file that a container can read, whatever our umask.
 func writePublic(path, text string) error {
-	return errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644))
+	return cmp.Or(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644))
 }
 
 func (c *Container) startInit(root *rootFS) error {
@@ -120,7 +122,7 @@ func listenUnix(path string) (*os.File, error) {
 		return nil, err
 	}
 	listener := os.NewFile(uintptr(fd), path)
-	if err := errors.Join(unix.Bind(fd, &unix.SockaddrUnix{Name: path}), unix.Listen(fd, 64)); err != nil {
+	if err := cmp.Or(unix.Bind(fd, &unix.SockaddrUnix{Name: path}), unix.Listen(fd, 64)); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil

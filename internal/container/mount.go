@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -36,14 +37,14 @@ func (c *Container) MountHome(layer string) error {
 			// redirect_dir lets an app rename a folder of its droplet; volatile spares a doomed disk its syncs.
 			const options = "lowerdir=" + layerDir + ",upperdir=" + diskDir + "/" + upperDir + ",workdir=" + diskDir + "/" + workDir +
 				",redirect_dir=on,index=off,metacopy=off,volatile"
-			if err := errors.Join(attach(lower, layerDir), unix.Mount("overlay", HomeDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)); err != nil {
+			if err := cmp.Or(attach(lower, layerDir), unix.Mount("overlay", HomeDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)); err != nil {
 				return fmt.Errorf("is the kernel's overlay module there? %w", err)
 			}
 			return nil
 		}
 	}
 	err := c.inMountNamespace(func() error {
-		return errors.Join(attach(disk.mount, diskDir), mountHome(), unix.Mount(diskDir+"/"+tmpDir, "/tmp", "", unix.MS_BIND, ""))
+		return cmp.Or(attach(disk.mount, diskDir), mountHome(), unix.Mount(diskDir+"/"+tmpDir, "/tmp", "", unix.MS_BIND, ""))
 	})
 	if err != nil {
 		return fmt.Errorf("mount %s: %w", HomeDir, err)

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ func copyTools(from, to string) error {
 	if err := checkInit(filepath.Join(from, initTool)); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(to, 0o755), os.Chmod(to, 0o755)); err != nil {
+	if err := cmp.Or(os.MkdirAll(to, 0o755), os.Chmod(to, 0o755)); err != nil {
 		return err
 	}
 	for _, name := range []string{initTool, staticTool} {

@@ -1,6 +1,7 @@
 package droplet
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha1"
@@ -80,7 +81,7 @@ func (s *Store) load() (err error) {
 	}
 	dir := s.config.Dir
 	// Some user of the host may have vcap's uid, and would own every layer.
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, 0, 0), os.Chmod(dir, 0o700)); err != nil {
+	if err := cmp.Or(os.MkdirAll(dir, 0o700), os.Chown(dir, 0, 0), os.Chmod(dir, 0o700)); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(dir)

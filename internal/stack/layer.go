@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -50,7 +51,7 @@ func merge(upper, lower string) error {
 		case entry.IsDir():
 			err = mergeFolder(from, to)
 		default:
-			err = errors.Join(os.RemoveAll(to), os.Rename(from, to))
+			err = cmp.Or(os.RemoveAll(to), os.Rename(from, to))
 		}
 		if err != nil {
 			return err
@@ -82,7 +83,7 @@ func applyWhiteouts(upper []os.DirEntry, lower string) error {
 
 func mergeFolder(from, to string) error {
 	if existing, err := os.Lstat(to); err != nil || !existing.IsDir() {
-		if err := errors.Join(os.RemoveAll(to), os.Mkdir(to, 0o700)); err != nil {
+		if err := cmp.Or(os.RemoveAll(to), os.Mkdir(to, 0o700)); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -140,7 +141,7 @@ func copyTopLevel(ctx context.Context, from, to string) error {
 	if err != nil || !info.IsDir() {
 		return err
 	}
-	if err := errors.Join(os.Mkdir(to, 0o700), os.Chmod(to, info.Mode().Perm())); err != nil {
+	if err := cmp.Or(os.Mkdir(to, 0o700), os.Chmod(to, info.Mode().Perm())); err != nil {
 		return err
 	}
 	source, err := os.OpenRoot(from)
