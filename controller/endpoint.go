@@ -3,6 +3,7 @@ package controller
 import (
 	"net/http"
 	"reflect"
+	"strings"
 
 	"dea/controller/openapi"
 	"dea/internal/api"
@@ -94,6 +95,17 @@ func streamed[T any](serve serveFunc) action {
 // raw is for a handler that answers with something other than JSON.
 func raw(mediaType string, serve serveFunc) action {
 	return action{serve: serve, response: shaped(mediaType, nil)}
+}
+
+// socket is for a handler that upgrades to a WebSocket. It is not called for a plain GET, which a dashboard session may
+// send, and which must therefore reserve and start nothing.
+func socket(serve serveFunc) action {
+	return raw("application/octet-stream", func(l *leader, w http.ResponseWriter, r *http.Request) error {
+		if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+			return refusef(http.StatusUpgradeRequired, "this endpoint is a WebSocket; a proxy on the way must pass the Upgrade header")
+		}
+		return serve(l, w, r)
+	})
 }
 
 // taking describes a body that the handler reads itself. A nil example is one that is not JSON.

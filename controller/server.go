@@ -41,8 +41,8 @@ func apiEndpoints() []endpoint {
 		{"DELETE /v1/apps/{app}/cache", ownApp, aboutApp((*leader).clearCache), "Empty an app's build cache"},
 		{"GET /v1/apps/{app}/instances/{instance}/url", ownApp, aboutApp((*leader).serveFileURL).query("path", "from /home/vcap"), "Sign the URL of an instance's file or folder"},
 
-		{"GET /v1/apps/{app}/run", ownApp, raw("application/octet-stream", (*leader).serveRun).query("memory_mb", "the web process's if absent").query("disk_mb", "the web process's if absent"), "Run a command in a new container, over a WebSocket"},
-		{"GET /v1/apps/{app}/instances/{instance}/exec", ownApp, raw("application/octet-stream", (*leader).serveExec), "Run a command inside an instance, over a WebSocket"},
+		{"GET /v1/apps/{app}/run", ownApp, socket((*leader).serveRun).query("memory_mb", "the web process's if absent").query("disk_mb", "the web process's if absent"), "Run a command in a new container, over a WebSocket"},
+		{"GET /v1/apps/{app}/instances/{instance}/exec", ownApp, socket((*leader).serveExec), "Run a command inside an instance, over a WebSocket"},
 		{"POST /v1/apps/{app}/signal", ownApp, accept((*leader).serveSignal), "Signal the main process of an app's instances"},
 
 		{"GET /v1/egress", anyToken, answer((*leader).serveEgress), "List who may call whom"},
