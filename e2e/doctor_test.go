@@ -33,6 +33,20 @@ func doctorProblems(t *testing.T, cmd *exec.Cmd) (problems []doctor.Finding) {
 	return slices.DeleteFunc(problems, func(f doctor.Finding) bool { return f.Status == doctor.OK })
 }
 
+func TestDoctorExaminesTheFolderThatDeaYmlNames(t *testing.T) {
+	t.Parallel()
+	testbed.Isolated(t, func(t *testing.T) {
+		data := t.TempDir()
+		testbed.Shell(t, `mount -t tmpfs none "$1"`, data)
+		t.Cleanup(func() { testbed.Shell(t, `umount "$1"`, data) })
+		file := filepath.Join(testbed.Folder(t, map[string]string{"dea.yml": "base_dir: " + data + "\n"}), "dea.yml")
+		problems := doctorProblems(t, exec.Command(testbed.Binary(t, "dea"), "doctor", "--json", "--config", file))
+		if !slices.ContainsFunc(problems, func(f doctor.Finding) bool { return strings.HasPrefix(f.Detail, data+" is on tmpfs") }) {
+			t.Errorf("dea doctor found %+v", problems)
+		}
+	})
+}
+
 func TestDoctorFindsEachFault(t *testing.T) {
 	t.Parallel()
 	testbed.Isolated(t, func(t *testing.T) {

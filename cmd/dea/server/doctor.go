@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"dea/dea/config"
 	"dea/internal/cli"
 	"dea/internal/doctor"
 	"dea/internal/install"
@@ -37,6 +38,15 @@ func doctorCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if os.Geteuid() != 0 {
 			return errors.New("only root can try what containers need: run this command with sudo")
+		}
+		if file := flags.Lookup("config").Value.String(); file != "" {
+			settings, _, err := config.Load(file)
+			if err != nil {
+				return err
+			}
+			if settings.BaseDir != "" && !flags.Changed("data") {
+				*data = settings.BaseDir
+			}
 		}
 		var cfg doctor.Config
 		if cfg.Install, err = install.Find(*data); err != nil {
