@@ -23,8 +23,8 @@ func TestGettingStartedWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	testbed.Isolated(t, func(t *testing.T) {
 		home := testbed.Folder(t, map[string]string{"bin/sudo": "#!/bin/sh\nexec \"$@\"\n"})
-		// The page uses the default data folder, so this machine's is hidden.
-		testbed.Shell(t, `"$1/scripts/install" install "$2" "$3"; mkdir "$3/lib-of-var"; mount --bind "$3/lib-of-var" /var/lib`,
+		// The page uses the default data folder, so this machine's is hidden, with the setting that could name another.
+		testbed.Shell(t, `"$1/scripts/install" install "$2" "$3"; mkdir "$3/lib-of-var"; mount --bind "$3/lib-of-var" /var/lib; mount -t tmpfs none /etc/default`,
 			testbed.Repo(), filepath.Dir(testbed.Binary(t, "dea")), home)
 		var up *testbed.Daemon
 		typed := 0

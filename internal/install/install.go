@@ -3,6 +3,7 @@
 package install
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -40,7 +41,7 @@ func Find(dir string) (*Install, error) {
 	}
 	// An id made from the path cannot be lost or copied, so leftovers are found even after the folder is deleted.
 	sum := sha256.Sum256([]byte(dir))
-	in := &Install{Dir: dir, Work: filepath.Join(dir, "dea-node"), ID: hex.EncodeToString(sum[:4])}
+	in := &Install{Dir: dir, Work: filepath.Join(dir, workName), ID: hex.EncodeToString(sum[:4])}
 	in.RunDir = filepath.Join(SharedDir, in.ID)
 	in.Occupied = unix.Access(in.RunDir, unix.F_OK) == nil
 	return in, nil
@@ -58,7 +59,7 @@ func resolve(path string) (string, error) {
 
 // InUse says whether some process has the folder open.
 func (in *Install) InUse() bool {
-	lock, err := os.Open(filepath.Join(in.Dir, "lock"))
+	lock, err := os.Open(filepath.Join(in.Dir, lockName))
 	if err != nil {
 		return false
 	}
@@ -79,10 +80,10 @@ func Open(dir string) (*Install, error) {
 		return nil, err
 	}
 	dir = in.Dir
-	if err := CheckOwner(dir); err != nil {
+	if err := cmp.Or(CheckOwner(dir), in.checkNames()); err != nil {
 		return nil, err
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := os.OpenFile(filepath.Join(dir, lockName), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,9 +15,6 @@ import (
 	"dea/internal/container"
 	"dea/internal/install"
 )
-
-// ownEntries are the names that dea makes in a data folder, which may hold others' files too. The lock is last.
-var ownEntries = []string{"dea-node", "stacks", "nats", "nats-replica", "cluster.json", "secrets.json", clientFile, "lock"}
 
 func cleanCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -34,13 +30,14 @@ func cleanCommand() *cobra.Command {
 	data := addDataFlag(cmd.Flags())
 	deleteData := cmd.Flags().Bool("delete-data", false, "also delete every app, release, stack and credential, for good")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *deleteData && os.Getenv("DEA_CONFIG") != "" && configuredDataDir() == "" && !cmd.Flags().Changed("data") {
+			return cli.Usagef("DEA_CONFIG is not in a data folder, and may be of another platform than the one in %s: name the folder to delete with --data", *data)
+		}
 		found, err := install.Find(*data)
 		if err != nil {
 			return err
 		}
-		_, err = os.Stat(found.Work)
-		hasData := !errors.Is(err, fs.ErrNotExist)
-		if !found.Occupied && (!hasData || !*deleteData) {
+		if !found.Occupied && (!*deleteData || !found.HasData()) {
 			fmt.Fprintf(cmd.OutOrStdout(), "Nothing of a platform in %s is left to remove.\n", found.Dir)
 			return nil
 		}
@@ -53,34 +50,23 @@ func cleanCommand() *cobra.Command {
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "No container, disk, cgroup, interface or rule of the platform is left.")
 		if *deleteData {
-			err = deleteDataFolder(cmd, in.Dir)
+			err = deleteDataFolder(cmd, in)
 		}
 		return errors.Join(err, in.Close())
 	}
 	return cmd
 }
 
-func deleteDataFolder(cmd *cobra.Command, dir string) error {
-	forgetClientConfig(dir)
-	for _, name := range ownEntries {
-		if err := os.RemoveAll(filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	others, err := os.ReadDir(dir)
+func deleteDataFolder(cmd *cobra.Command, in *install.Install) error {
+	forgetClientConfig(in.Dir)
+	others, err := in.Delete()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Deleted the data in %s.\n", dir)
-	if len(others) == 0 {
-		_ = os.Remove(dir) // a mount point stays
-		return nil
+	fmt.Fprintf(cmd.OutOrStdout(), "Deleted the data in %s.\n", in.Dir)
+	if len(others) > 0 {
+		fmt.Fprintf(cmd.OutOrStdout(), "The folder stays, for these are not dea's: %s\n", strings.Join(others, ", "))
 	}
-	var names []string
-	for _, entry := range others {
-		names = append(names, entry.Name())
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "The folder stays, for these are not dea's: %s\n", strings.Join(names, ", "))
 	return nil
 }
 

@@ -35,7 +35,7 @@ func (s secrets) registryPassword() string {
 }
 
 func loadSecrets(dir string) (s secrets, err error) {
-	path := filepath.Join(dir, "secrets.json")
+	path := filepath.Join(dir, secretsFile)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s = secrets{rand.Text(), rand.Text(), rand.Text()}
@@ -57,7 +57,7 @@ func writePrivate(path string, value any) error {
 	return renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 }
 
-const clientFile = "client.json"
+const secretsFile, clientFile = "secrets.json", "client.json"
 
 // writeClientConfig fills the data folder, and the config folder of whoever will type the client's commands.
 func writeClientConfig(dataDir string, config api.Config, log *slog.Logger) error {

@@ -75,7 +75,7 @@ func restore(ctx context.Context, dataDir string, input io.Reader) (header backu
 	if err != nil {
 		return header, err
 	}
-	fresh := []string{found.Work, filepath.Join(found.Dir, "lock")}
+	fresh := []string{filepath.Join(found.Dir, secretsFile), found.Work, filepath.Join(found.Dir, "lock")}
 	for dir := found.Dir; !exists(dir); dir = filepath.Dir(dir) {
 		fresh = append(fresh, dir)
 	}
@@ -104,7 +104,7 @@ func restore(ctx context.Context, dataDir string, input io.Reader) (header backu
 		return header, err
 	}
 	// The store comes last: until it is there, the folder holds no platform, and a restore can be run again.
-	if err := writePrivate(filepath.Join(in.Dir, "secrets.json"), header.Secrets); err != nil {
+	if err := writePrivate(filepath.Join(in.Dir, secretsFile), header.Secrets); err != nil {
 		return header, err
 	}
 	return header, os.Rename(staged, filepath.Join(in.Dir, cluster.SingleDir))

@@ -39,7 +39,7 @@ func upCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f := upFlags{router: addRouterFlags(flags), registry: addRegistryFlags(flags, "registry", "registry-"), cluster: addClusterFlags(flags)}
-	flags.StringVar(&f.data, "data", "/var/lib/dea", "keep everything in this `folder`")
+	flags.StringVar(&f.data, "data", defaultDataDir(), "keep everything in this `folder`")
 	flags.StringVar(&f.domain, "domain", defaultDomain, "apps answer at NAME.`DOMAIN`")
 	flags.StringVar(&f.api, "api", "127.0.0.1:8070", "serve the API on this `address`")
 	flags.StringVar(&f.nats, "nats", "127.0.0.1:4222", "serve NATS on this `address`")
