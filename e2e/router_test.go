@@ -232,6 +232,22 @@ func TestRoutersRenewACertificateOnceAndFailNoHandshake(t *testing.T) {
 	})
 }
 
+func TestRouterReplacesACertificateThatHasExpired(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		pebble := routerStartPebble(t, net.IPv4(127, 0, 0, 1), -time.Minute)
+		natsURL, start := pebble.startStore(t)
+		start("--http", "127.0.0.1:80", "--https", "127.0.0.1:443")
+		routerRegisterApp(t, natsURL, 1, "shop.example.test")
+		testbed.Eventually(t, func() error {
+			_, _, err := routerGet("127.0.0.1:443", "https://shop.example.test", pebble.roots)
+			return err
+		})
+		if issued := pebble.issued.Load(); issued != 2 {
+			t.Errorf("%d certificates were issued", issued)
+		}
+	})
+}
+
 func routerTestACME(t *testing.T, thirdPorts ...string) {
 	pebble := routerStartPebble(t, net.IPv4(127, 0, 0, 3), routerCertificateLife)
 	natsURL, start := pebble.startStore(t)

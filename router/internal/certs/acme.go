@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/certmagic"
@@ -34,6 +35,7 @@ type authority struct {
 	magic  *certmagic.Config
 	issuer *certmagic.ACMEIssuer
 	orders *orders
+	keptUp sync.Map // the hosts whose certificate is being looked at, or just was
 	// strangers limits the reads of the store for names without a route, which anyone can send.
 	strangers *rate.Limiter
 }
@@ -96,11 +98,12 @@ func readRoots(file string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// warningsTo passes certmagic's warnings and errors on.
+// warningsTo passes certmagic's warnings and errors on, ten of a kind a minute, since any client can cause some.
 func warningsTo(log *slog.Logger) *zap.Logger {
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " "})
 	writer := slog.NewLogLogger(log.With("part", "acme").Handler(), slog.LevelWarn).Writer()
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(writer), zapcore.WarnLevel))
+	core := zapcore.NewCore(encoder, zapcore.AddSync(writer), zapcore.WarnLevel)
+	return zap.New(zapcore.NewSamplerWithOptions(core, time.Minute, 10, 0))
 }
 
 // decide keeps strangers from spending the account's rate limits on names of their choice.

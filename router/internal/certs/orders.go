@@ -2,12 +2,10 @@ package certs
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,42 +21,21 @@ const (
 
 var errRefused = errors.New("not issued")
 
-// certificate returns nil if there is none to be had in time. certmagic is asked only for what it has in memory, which
-// it also renews: left to order by itself, it would hold every handshake through minutes of retries.
-func (a *authority) certificate(hello *tls.ClientHelloInfo, host string) *tls.Certificate {
-	ctx, cancel := context.WithTimeout(hello.Context(), handshakeWait)
-	defer cancel()
-	// The wait for the authority is not the client's fault. A deadline fails only if the client has gone.
-	defer func() { _ = hello.Conn.SetDeadline(time.Now().Add(a.HandshakeTimeout)) }()
-	var err error
-	switch {
-	case slices.Equal(hello.SupportedProtos, []string{challengeProtocol}), len(a.cache.AllMatchingCertificates(host)) > 0:
-	case a.IsRegistered(host):
-		err = a.orders.await(ctx, host)
-	case a.strangers.Allow(): // after a restart, a host may be asked for before its route is back
-		_, err = a.magic.CacheManagedCertificate(ctx, host)
-	default:
-		err = errNotRegistered
-	}
-	if err != nil {
-		return nil
-	}
-	cert, err := a.magic.GetCertificateWithContext(ctx, hello)
-	if err != nil {
-		return nil
-	}
-	return cert
-}
-
 // obtain brings a host's certificate into memory, from the store or else from the authority.
 func (a *authority) obtain(ctx context.Context, host string) error {
-	if _, err := a.magic.CacheManagedCertificate(ctx, host); !errors.Is(err, fs.ErrNotExist) {
+	stored, err := a.magic.CacheManagedCertificate(ctx, host)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = a.magic.ObtainCertSync(ctx, host)
+	case err == nil && stored.Expired():
+		err = a.magic.RenewCertSync(ctx, host, false)
+	default:
 		return err
 	}
-	if err := a.magic.ObtainCertSync(ctx, host); err != nil {
+	if err != nil {
 		return fmt.Errorf("%w: %w", errRefused, err)
 	}
-	_, err := a.magic.CacheManagedCertificate(ctx, host)
+	_, err = a.magic.CacheManagedCertificate(ctx, host)
 	return err
 }
 
