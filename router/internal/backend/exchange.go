@@ -148,9 +148,10 @@ func (x *Exchange) Relay() error {
 }
 
 // CloseIfUnread is called before a response's head is written. It keeps the unread rest of a request's body from
-// being taken for the next request.
+// being taken for the next request. A read that was interrupted just as the body ended costs the connection too:
+// net/http may have ended its context, which every later request on it would inherit.
 func (x *Exchange) CloseIfUnread() {
-	if x.body != nil && x.r.ProtoMajor == 1 && !x.body.ended.Load() {
+	if x.body != nil && x.r.ProtoMajor == 1 && (!x.body.ended.Load() || x.dog.interruptedRead()) {
 		x.w.Header().Set("Connection", "close")
 	}
 }

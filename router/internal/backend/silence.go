@@ -21,9 +21,7 @@ func (c *conn) expectAcknowledgement(on bool) {
 		limit = int(dialTimeout.Milliseconds())
 	}
 	// Both fail only on a closed connection.
-	if raw, err := c.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, limit) })
-	}
+	_ = c.Raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, limit) })
 }
 
 // wentUnacknowledged knows the errors with which the kernel then breaks it.

@@ -175,6 +175,7 @@ func (d *watchdog) breakOffLocked(cause error) {
 	}
 	client := http.NewResponseController(d.client)
 	if d.reading {
+		d.deaf = true
 		_ = client.SetReadDeadline(longAgo)
 	}
 	if d.writing {
@@ -202,6 +203,12 @@ func (d *watchdog) deafen() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.deaf = true
+}
+
+func (d *watchdog) interruptedRead() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.deaf
 }
 
 func (d *watchdog) clientLeft() bool { return !d.deaf && d.ctx.Err() != nil }
