@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
@@ -50,14 +51,15 @@ type Network struct {
 	routing *netlink.Handle
 	ports   *portLedger
 
-	mu       sync.Mutex
-	nft      *nftables.Conn
-	table    *nftables.Table
-	links    map[int]Link
-	resolver resolver
-	routers  []netip.AddrPort
-	cluster  Cluster
-	removed  bool
+	mu        sync.Mutex
+	nft       *nftables.Conn
+	nftSocket interface{ SetReadDeadline(time.Time) error } // beneath nft
+	table     *nftables.Table
+	links     map[int]Link
+	resolver  resolver
+	routers   []netip.AddrPort
+	cluster   Cluster
+	removed   bool
 }
 
 // Open sets the network up in one step with the links that outlived the last agent, so that none loses a packet.

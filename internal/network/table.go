@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -174,25 +173,4 @@ func toListener(listener netip.AddrPort) clause {
 		return slices.Concat(toAddress(addr), tcp, toPort(listener.Port()))
 	}
 	return slices.Concat(tcp, toPort(listener.Port()))
-}
-
-// dialNftables keeps one connection: closing one waits for the kernel's clean-up, which takes milliseconds.
-func (n *Network) dialNftables() (err error) {
-	n.nft, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(conn *netlink.Conn) error {
-		const fullNodeBytes = 256 << 20 // a transaction, and then its answers, must fit at once
-		return errors.Join(conn.SetWriteBuffer(fullNodeBytes), conn.SetReadBuffer(fullNodeBytes))
-	}))
-	return err
-}
-
-// flush commits what is queued. A failure may leave answers unread, so it starts a new connection.
-func (n *Network) flush() error {
-	if err := n.nft.Flush(); err != nil {
-		failed := n.nft
-		if n.dialNftables() != nil {
-			n.nft = failed
-		}
-		return errors.Join(err, failed.CloseLasting())
-	}
-	return nil
 }
