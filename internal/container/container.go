@@ -202,27 +202,3 @@ func (c *Container) tearDown() error {
 	c.runtime.indexes.release(c.index)
 	return nil
 }
-
-// killInit waits on a pidfd, since an adopted dea-init is not our child. The kernel kills the rest with it.
-func (c *Container) killInit() error {
-	if c.child != nil {
-		defer c.child.Wait() //nolint:errcheck // it only reaps; the status is always "killed"
-	}
-	pidfd, openErr := unix.PidfdOpen(c.Handle().Pid, 0)
-	if openErr == nil {
-		defer unix.Close(pidfd)
-	}
-	if c.runc.Signal(unix.SIGKILL) != nil || openErr != nil {
-		return nil // already dead; if not, Destroy refuses
-	}
-	const patienceMillis = 60_000
-	for {
-		switch ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, patienceMillis); {
-		case errors.Is(err, unix.EINTR):
-		case err == nil && ready == 0:
-			return errors.New("its processes survive SIGKILL")
-		default:
-			return err
-		}
-	}
-}
