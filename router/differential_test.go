@@ -109,6 +109,14 @@ var exchangeCases = []exchangeCase{
 		why: "RFC 9110 allows either; fasthttp refuses them, as nginx does", ours: "client: 502",
 	},
 	{
+		name: "forbidden trailer announced", response: ok + "Trailer: Set-Cookie\r\n" + inChunks + "0\r\n\r\n",
+		why: "fasthttp refuses any field that may not trail; Go's transport only those that frame", ours: "client: 502",
+	},
+	{
+		name: "space before a colon", response: ok + "A : 1\r\n" + sizedHi,
+		why: "RFC 9112 has a proxy remove the space; ReverseProxy loses the field", ours: "A:[1]",
+	},
+	{
 		name: "status 000", response: "HTTP/1.1 000 None\r\n" + sizedHi,
 		why: "ReverseProxy panics", ours: "client: 502",
 	},
