@@ -64,6 +64,7 @@ func TestAFailureAsTheBodyEndsDoesNotFailTheNextRequest(t *testing.T) {
 				x.CloseIfUnread()
 			}))
 			server.Listener, server.Config.ConnContext = clientListener{server.Listener}, socket.WithClient
+			server.Config.IdleTimeout = time.Hour
 			server.Start()
 			defer server.Close()
 			for range 2 {

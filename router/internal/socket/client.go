@@ -59,7 +59,8 @@ func WithClient(ctx context.Context, c net.Conn) context.Context {
 // ClientOf returns the connection of a request whose server has WithClient.
 func ClientOf(ctx context.Context) *Client { return ctx.Value(clientKey{}).(*Client) }
 
-// Hush keeps reads that begin from now on off the socket, until Listen, Close or a read deadline.
+// Hush keeps reads that begin from now on off the socket, until Listen, Close or a read deadline. The server must
+// have an IdleTimeout: if net/http has no read under way when a request ends, only that deadline ends the hush.
 func (c *Client) Hush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
