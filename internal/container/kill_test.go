@@ -21,7 +21,8 @@ func TestAContainerDiesWhenDescriptorsHaveRunOut(t *testing.T) {
 		destroyed := make(chan error, 1)
 		go func() { destroyed <- c.Destroy() }()
 		select {
-		case <-destroyed: // what it could not remove is left for the sweep
+		case err := <-destroyed:
+			b.Log("left for the sweep:", err)
 		case <-time.After(testbed.Patience):
 			b.Error("Destroy hangs")
 		}
