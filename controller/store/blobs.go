@@ -54,10 +54,10 @@ func (t *Term) PutBlob(id string, content io.Reader) (Blob, error) {
 			defer part.done()
 			t.putting.RLock()
 			defer t.putting.RUnlock()
-			if t.clustered() { // a part cannot be sent again, so an election is waited out first
-				_, _ = t.last(t.ended, t.chunks, metaPrefix+"none") // a store that stays away fails the put too
-			}
 			meta := jetstream.ObjectMeta{Name: partName(id, number), Opts: &jetstream.ObjectMetaOptions{ChunkSize: ChunkSize}}
+			if t.clustered() {
+				return explain(t.putReplicated(t.ended, meta, part))
+			}
 			_, err := t.objects.Put(t.ended, meta, part)
 			return explain(err)
 		})
@@ -121,7 +121,9 @@ func (t *Term) Sweep(inUse func() map[string]bool) error {
 		subjects = append(subjects, subject)
 	}
 	for _, subject := range subjects {
-		if err := t.chunks.Purge(t.ended, jetstream.WithPurgeSubject(subject)); err != nil {
+		if _, err := persist(t.ended, t.Store, func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, t.chunks.Purge(ctx, jetstream.WithPurgeSubject(subject))
+		}); err != nil {
 			return fmt.Errorf("remove a blob: %w", err)
 		}
 	}
@@ -134,7 +136,10 @@ func (t *Term) settledChunks() (map[string]uint64, error) {
 		return nil, nil
 	}
 	defer t.putting.Unlock()
-	info, err := t.chunks.Info(t.ended, jetstream.WithSubjectFilter(chunkPrefix+">"))
+	// Puts wait meanwhile, so a request that an election lost must not be waited for.
+	info, err := persist(t.ended, t.Store, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return t.chunks.Info(ctx, jetstream.WithSubjectFilter(chunkPrefix+">"))
+	})
 	if err != nil {
 		return nil, fmt.Errorf("list chunks: %w", err)
 	}

@@ -24,8 +24,10 @@ const (
 	codeFenceInFlight jetstream.ErrorCode = 10164 // another write with the same condition is being replicated
 )
 
-// clustered is false while the connection is lost.
-func (s *Store) clustered() bool { return s.conn.ConnectedClusterName() != "" }
+// clustered needs both signs: a connection that is lost names no cluster, and the store may have grown since Open.
+func (s *Store) clustered() bool {
+	return s.records != nil && s.records.CachedInfo().Config.Replicas > 1 || s.conn.ConnectedClusterName() != ""
+}
 
 // passes says whether a failure is one that an election, or a write that is ahead of ours, explains.
 func (s *Store) passes(err error) bool {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -126,7 +125,7 @@ func (s *Store) readObject(name string, buffer []byte) ([]byte, error) {
 // readFromLeader asks for each chunk. The object store's own reader is served by any one replica, which may lag or die.
 func (s *Store) readFromLeader(ctx context.Context, name string, buffer []byte) ([]byte, error) {
 	var info jetstream.ObjectInfo
-	msg, err := s.last(ctx, s.chunks, metaPrefix+base64.URLEncoding.EncodeToString([]byte(name)))
+	msg, err := s.last(ctx, s.chunks, metaSubject(name))
 	if err == nil {
 		err = json.Unmarshal(msg.Data, &info)
 	}
