@@ -50,7 +50,7 @@ type Term struct {
 	writing sync.Mutex   // a replicated stream takes one fenced write at a time
 	putting sync.RWMutex // shared by the blob parts that are being written
 
-	lastWrite atomic.Pointer[time.Time] // when the last one that succeeded was begun
+	assured atomic.Pointer[time.Time] // when the last request that proved the lead was begun
 }
 
 // Campaign takes over if no leader answers. Otherwise the term is nil, and the leader is returned.
@@ -142,13 +142,23 @@ func (t *Term) Delete(key string) error {
 	return t.write(*msg, jetstream.WithMsgTTL(markerLife))
 }
 
-// Assure comes before orders that a former leader must not give. A replica that is cut off answers reads for a while
-// yet, so only a recent write shows that the others have not chosen a successor.
+// Assure comes before orders that a former leader must not give. A single server is asked. A replica that is cut off
+// answers reads for a while yet, so there only a write shows that the others have not chosen a successor.
 func (t *Term) Assure() error {
-	if last := t.lastWrite.Load(); !t.clustered() || last != nil && time.Since(*last) < assuranceLife {
+	if last := t.assured.Load(); last != nil && time.Since(*last) < assuranceLife {
 		return nil
 	}
-	return t.Put(assuranceKey, true)
+	if t.clustered() {
+		return t.Put(assuranceKey, true)
+	}
+	began := time.Now()
+	err := t.Confirm()
+	if err == nil {
+		t.assured.Store(&began)
+	} else if !t.conn.IsConnected() { // the orders would wait in the reconnect buffer, and arrive in a successor's term
+		t.end(err)
+	}
+	return err
 }
 
 // publish stores a message once, however often it has to be sent.
@@ -172,7 +182,7 @@ func (t *Term) write(msg nats.Msg, options ...jetstream.PublishOpt) error {
 	began := time.Now()
 	err := t.publish(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch, keyPrefix+leaderKey))...)
 	if err == nil {
-		t.lastWrite.Store(&began)
+		t.assured.Store(&began)
 		return nil
 	}
 	if isWrongRevision(err) {

@@ -73,6 +73,16 @@ func TestOneLeadsAndADeposedLeaderCannotWrite(t *testing.T) {
 	}
 }
 
+func TestADeposedLeaderOfOneServerGivesNoOrders(t *testing.T) {
+	open := startNATS(t)
+	first := lead(t, open())
+	second := depose(t, first, open())
+	if err := first.Assure(); !errors.Is(err, ErrDeposed) || first.Context().Err() == nil {
+		t.Errorf("the former leader was told %v", err)
+	}
+	testbed.Must(t, second.Assure())
+}
+
 func messages(t *testing.T, s *Store) uint64 {
 	info, err := s.chunks.Info(t.Context())
 	testbed.Must(t, err)
