@@ -86,6 +86,8 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 		testbed.Must(t, err)
 		second.Boot("--join", first.JoinToken(true))
 		second.Dea("route", "add", "shop", "before.localhost")
+		single, err := storeOf(t, first).Stream(t.Context(), "KV_dea")
+		testbed.Must(t, err)
 		third.Daemon = testbed.LaunchCommand(t, third.Up("--join", first.JoinToken(true)))
 
 		t.Log("the first machine is killed as the copy begins, and all three once blobs have reached the replicas")
@@ -113,6 +115,11 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 			return nil
 		})
 		wantReplicated(t, storeOf(t, third), "KV_certificates KV_dea OBJ_dea REGISTRY")
+		replicated, err := storeOf(t, third).Stream(t.Context(), "KV_dea")
+		testbed.Must(t, err)
+		if now, before := replicated.CachedInfo().State.FirstSeq, single.CachedInfo().State.LastSeq; now <= before {
+			t.Errorf("revisions begin again at %d, after %d: a former leader's could be its successor's", now, before)
+		}
 		testbed.Eventually(t, func() error { // a leader is being chosen in the new store
 			if said := third.Try("token", "create", "--join", "--controller").Stderr; !strings.Contains(said, "has its 3 controllers") {
 				return fmt.Errorf("asked for a fourth controller, dea said %q", said)
@@ -129,6 +136,9 @@ func TestGrowthLosesNothingWhenKilled(t *testing.T) {
 		wantEqual(t, "the droplet's ballast", sum, fmt.Sprintf("%x  -\n", sha256.Sum256(ballast)))
 		if listed := inRegistry(third); !strings.Contains(listed, "o1") {
 			t.Errorf("the registry says %q", listed)
+		}
+		for _, m := range []*testbed.Machine{second, third} { // one leads, and without the other no majority is left
+			wantRefusal(t, second.Try("revoke", m.IP), 1, "first")
 		}
 		second.Dea("revoke", first.IP)
 		fourth := c.Add()

@@ -75,7 +75,11 @@ func copyStream(ctx context.Context, from, to jetstream.JetStream, name string) 
 	if err != nil {
 		return err
 	}
-	target, err := streamcopy.Create(ctx, to, source.CachedInfo().Config, Seats)
+	// Clients outlive the move with the revisions that they hold. If one came up again, it would let a former leader
+	// through the fence, beside its successor.
+	config := source.CachedInfo().Config
+	config.FirstSeq = source.CachedInfo().State.LastSeq + 1
+	target, err := streamcopy.Create(ctx, to, config, Seats)
 	if err != nil {
 		return err
 	}

@@ -249,6 +249,13 @@ func (m *Machine) CheckRevocable(member Member) error {
 		return refusef("node %s is the leading controller: stop dea up on it first", member.ID)
 	case member.Seat != 0 && m.state.Load().Grown && len(m.Roster().Controllers(0)) < Seats:
 		return refusef("the store needs two of its three controllers: first replace the one that was revoked")
+	case member.Seat != 0 && m.state.Load().Grown:
+		// With one left, no token could be made and nobody could join to mend it.
+		for _, other := range m.Roster().Members {
+			if other.Seat != 0 && other.ID != member.ID && !m.IsUp(other.ID) {
+				return refusef("the store needs two of its three controllers, and node %s does not answer: first start or replace that one", other.ID)
+			}
+		}
 	}
 	return nil
 }
