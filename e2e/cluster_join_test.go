@@ -151,25 +151,31 @@ func machinesAreClosed(t *testing.T, first, worker *testbed.Machine, registry st
 	defer site.Close()
 	go http.Serve(site, http.NotFoundHandler()) //nolint:errcheck // it ends when the listener is closed
 	service := first.Program("perl", "-e", testbed.ProbeApp)
-	service.Env = append(service.Env, "PORT=5432")
+	service.Env = append(service.Env, "PORT=27017")
 	testbed.LaunchCommand(t, service)
-	testbed.Eventually(t, func() error { _, _, err := testbed.Fetch("http://"+first.IP+":5432", ""); return err })
+	testbed.Eventually(t, func() error { _, _, err := testbed.Fetch("http://"+first.IP+":27017", ""); return err })
 
 	reaches := func(target string) string {
 		return curl(first, on(worker), "-d", `curl -s -m 30 -o /dev/null -w '%{http_code}' `+target)
 	}
 	for target, want := range map[string]string{
 		site.Addr().String(): "404", `"${EUREKA_CLIENT_SERVICEURL_DEFAULTZONE}apps"`: "200", "-H 'Host: shop.localhost' " + first.IP + ":8080": "200",
-		on(first): "000", first.IP + ":5432": "000", "-k https://" + first.IP + ":8070": "000", "host.dea.internal:8070": "000",
+		on(first): "000", first.IP + ":27017": "000", "-k https://" + first.IP + ":8070": "000", "host.dea.internal:8070": "000",
 	} {
 		if got := reaches(target); got != want {
 			t.Errorf("the app on the worker got %q from %s, want %s", got, target, want)
 		}
 	}
+	first.Dea("egress", "allow", "shop", "--address", first.IP)
+	wantEqual(t, "a server on the other machine, and its API", reaches(first.IP+":27017")+reaches("-k https://"+first.IP+":8070"), "200000")
+	// The instance is also published on a spare port, as it would be with the usual ones taken.
+	spare := first.IP + ":27018"
+	testbed.Must(t, first.Program("sh", "-ec", `table=$(nft list tables | grep -o 'ip dea-.*')
+		nft add element $table ports "{ 27018 : $(nft list map $table ports | grep -oP " ${0#*:} : \K[0-9.]+") }"`, on(first)).Run())
+	wantEqual(t, "a member's call to a spare port", curl(worker, "-o", "/dev/null", "-w", "%{http_code}", spare), "200")
+	wantEqual(t, "the instance, under a rule for its machine", reaches(on(first))+reaches(spare), "000000")
 	first.Dea("egress", "allow", "shop", "--app", "shop")
 	wantEqual(t, "an allowed call to the other machine's instance", reaches(on(first)), "200")
-	first.Dea("egress", "allow", "shop", "--address", first.IP)
-	wantEqual(t, "a server on the other machine, and its API", reaches(first.IP+":5432")+reaches("-k https://"+first.IP+":8070"), "200000")
 
 	var ranOn []string
 	for _, index := range []string{"0", "1"} {

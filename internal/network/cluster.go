@@ -11,9 +11,16 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
-const membersSet = "members"
+const (
+	membersSet = "members"
+	// ruleTTL marks an app's call to a member that only an egress rule allows. A TTL never rises on the way, and the
+	// members' own packets begin with 64.
+	ruleTTL   = 16
+	ttlOffset = 8
+)
 
 // Cluster is the machines that this one trusts. In its zero value, published ports are open to all who reach them.
 type Cluster struct {
@@ -63,7 +70,23 @@ func (n *Network) fromTrusted() clause {
 	if len(n.cluster.Members) == 0 {
 		return nil
 	}
-	return clause{loadSource, &expr.Lookup{SourceRegister: 1, SetName: membersSet}}
+	return clause{
+		loadSource, &expr.Lookup{SourceRegister: 1, SetName: membersSet},
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: ttlOffset, Len: 1}, compare(expr.CmpOpGt, []byte{ruleTTL}),
+	}
+}
+
+// distrusted keeps a TCP packet from the published ports of the member that it goes to. The protocol is written too,
+// since the checksum is mended a word at a time.
+func distrusted() clause {
+	const checksumOffset = 10
+	return clause{
+		&expr.Immediate{Register: 1, Data: []byte{ruleTTL, unix.IPPROTO_TCP}},
+		&expr.Payload{
+			OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: ttlOffset, Len: 2,
+			CsumType: expr.CsumTypeInet, CsumOffset: checksumOffset,
+		},
+	}
 }
 
 func (n *Network) closeToStrangers(input addRule) {
@@ -84,7 +107,8 @@ func (n *Network) closeMembers(rule addRule) {
 			rule(toMember(), toListener(listener), goTo(refuseChain))
 		}
 	}
-	for _, ports := range portRanges {
-		rule(toMember(), tcp, toPorts(ports.First, ports.Last), goTo(refuseChain))
-	}
+	usual, spare := portRanges[0], portRanges[1]
+	rule(toMember(), tcp, toPorts(usual.First, usual.Last), goTo(refuseChain))
+	// The spare range also has servers, such as MongoDB, and only the other machine knows which port is an instance's.
+	rule(toMember(), tcp, toPorts(spare.First, spare.Last), distrusted())
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
-
-	"dea/internal/protocol"
 )
 
 // The kernel notes each call that it refuses, and forgets it again. Past the size, more are refused without a note.
@@ -111,7 +109,6 @@ func (n *Network) Refusals() (map[netip.Addr][]Refusal, error) {
 func (n *Network) kindOf(r Refusal) RefusalKind {
 	addr, port := r.To.Addr(), r.To.Port()
 	onANode := slices.Contains(n.cluster.Members, addr)
-	isPublished := func(ports protocol.PortRange) bool { return ports.First <= port && port <= ports.Last }
 	among := func(listeners []netip.AddrPort) bool {
 		return r.Protocol == "tcp" && slices.ContainsFunc(listeners, func(l netip.AddrPort) bool {
 			return l.Port() == port && (l.Addr().Unmap() == addr || l.Addr().IsUnspecified() && (onANode || n.isLocal(addr)))
@@ -122,7 +119,7 @@ func (n *Network) kindOf(r Refusal) RefusalKind {
 		return NeverOpens
 	case among(n.config.Guarded):
 		return NeedsRegistry
-	case n.subnet.Contains(addr), onANode && r.Protocol == "tcp" && slices.ContainsFunc(portRanges, isPublished):
+	case n.subnet.Contains(addr), onANode && r.Protocol == "tcp" && portRanges[0].First <= port && port <= portRanges[0].Last:
 		return NeedsPeer
 	}
 	return NeedsRule
