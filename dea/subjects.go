@@ -12,7 +12,7 @@ import (
 	"dea/internal/wait"
 )
 
-// inboxSize is how many messages may wait. Past it NATS drops them, and says so in the log.
+// inboxSize is how many messages may wait. Past it they are dropped, and the log says so.
 const inboxSize = 1 << 14
 
 // inbox is all of the agent's subscriptions, in one queue.
@@ -21,6 +21,7 @@ type inbox struct {
 	handlers map[*nats.Subscription]nats.MsgHandler
 	greeting string             // where routers answer our greeting
 	shared   *nats.Subscription // the queue group, whose messages another agent could take
+	stop     func()
 }
 
 func (a *Agent) subscribe() (*inbox, error) {
@@ -53,8 +54,10 @@ func (a *Agent) subscribe() (*inbox, error) {
 		protocol.SubjectComponentDiscover:   on(func(reply string) { b.Send(reply, a.status.component()) }),
 	}
 	var err error
+	var intake chan *nats.Msg
+	intake, in.stop = b.Feed(in.messages)
 	add := func(subject, queue string, handler nats.MsgHandler) *nats.Subscription {
-		sub, failure := b.ChanQueueSubscribe(subject, queue, in.messages)
+		sub, failure := b.ChanQueueSubscribe(subject, queue, intake)
 		if err = errors.Join(err, failure); failure == nil {
 			in.handlers[sub] = handler
 		}
@@ -82,6 +85,7 @@ func (in *inbox) close() {
 	for sub := range in.handlers {
 		_ = sub.Unsubscribe()
 	}
+	in.stop()
 }
 
 // onLocate registers first, so that a new controller never takes us for an agent of the original protocol.

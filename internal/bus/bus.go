@@ -17,6 +17,18 @@ import (
 // pendingBytes holds the heartbeats of a large cluster that all answer at once.
 const pendingBytes = 256 << 20
 
+// maxSubjectBytes leaves room for an inbox and sizes in NATS's control line of 4096 bytes. The server answers a longer
+// line with an error after which the client never reconnects, and subjects are made of ids that others send.
+const maxSubjectBytes = 2048
+
+// encode checks a message's subjects, and gives its body.
+func encode(subject, reply string, message any) ([]byte, error) {
+	if len(subject)+len(reply) > maxSubjectBytes {
+		return nil, fmt.Errorf("%w: over %d bytes", nats.ErrBadSubject, maxSubjectBytes)
+	}
+	return json.Marshal(message)
+}
+
 // Bus is a connection that reconnects for ever. It is safe for concurrent use.
 type Bus struct {
 	*nats.Conn
@@ -63,13 +75,13 @@ func (b *Bus) Send(subject string, message any) {
 		return
 	}
 	if err := b.Ask(subject, "", message); err != nil {
-		b.log.Error("message not sent", "subject", subject, "error", err)
+		b.log.Error("message not sent", "subject", fmt.Sprintf("%.200s", subject), "error", err)
 	}
 }
 
 // Ask publishes a message whose answers, however many, go to the reply subject.
 func (b *Bus) Ask(subject, reply string, message any) error {
-	body, err := json.Marshal(message)
+	body, err := encode(subject, reply, message)
 	if err != nil {
 		return err
 	}
@@ -78,7 +90,7 @@ func (b *Bus) Ask(subject, reply string, message any) error {
 
 // Call sends a request, and decodes the first answer.
 func Call[T any](ctx context.Context, b *Bus, subject string, message any) (answer T, _ error) {
-	body, err := json.Marshal(message)
+	body, err := encode(subject, "", message)
 	if err != nil {
 		return answer, err
 	}
@@ -105,7 +117,7 @@ func QueueSubscribe[T any](b *Bus, subject, queue string, handle func(message T,
 }
 
 // Handler adapts a typed handler to a raw message. It is for callers that must keep order across subjects,
-// which separate subscriptions do not, by feeding them into one channel.
+// which separate subscriptions do not, by having one Feed take them all.
 func Handler[T any](b *Bus, handle func(message T, reply string)) nats.MsgHandler {
 	return func(msg *nats.Msg) {
 		message, err := Decode[T](msg.Data)

@@ -62,8 +62,10 @@ func (f *follower) receive(b *bus.Bus, msg *nats.Msg) {
 // were there at the start have answered. While NATS is lost, what is known stands.
 func Follow(ctx context.Context, b *bus.Bus, handle Handler, settled func()) error {
 	inbox, replies := make(chan *nats.Msg, inboxSize), b.NewInbox()
+	intake, stop := b.Feed(inbox)
+	defer stop()
 	for _, subject := range []string{protocol.SubjectEndpoints, replies} {
-		sub, err := b.ChanSubscribe(subject, inbox)
+		sub, err := b.ChanSubscribe(subject, intake)
 		if err != nil {
 			return fmt.Errorf("subscribe to %s: %w", subject, err)
 		}
