@@ -138,6 +138,9 @@ func (l *leader) saveService(r *http.Request, old *serviceRecord, next serviceRe
 	for _, host := range unknown {
 		view.Warnings = append(view.Warnings, fmt.Sprintf("%s has no IPv4 address now; it is opened once it has one", host))
 	}
+	if len(next.Credentials.Addresses) == 0 {
+		view.Warnings = append(view.Warnings, "the credentials have no URL, nor a host and a port, so binding them opens no private address")
+	}
 	onLoopback := slices.ContainsFunc(next.Credentials.Addresses, func(a service.Address) bool { return protocol.IsHostLoopback(a.Host) })
 	if onLoopback && len(l.scheduler.Nodes()) > 1 {
 		view.Warnings = append(view.Warnings, "localhost is whichever node an instance runs on; for a server on one machine, give that machine's address")

@@ -138,6 +138,8 @@ func TestAnOperatorOpensAddresses(t *testing.T) {
 		calls := func(address string) string {
 			return d.inside("shop", "exec 2>/dev/null; if : </dev/tcp/"+address+"; then printf open; else printf closed; fi")
 		}
+		d.sees(d.typing(`{"host": "localhost:7002"}`, 0, "service", "create", "portless").Stderr, "opens no private address")
+		d.runs("service", "delete", "portless")
 		d.typing("redis://localhost:7002", 0, "service", "create", "cache", "--variable", "REDIS_URL")
 		d.save("manifest.yml", "applications:\n- {name: shop, memory: 64M, services: [cache], buildpack: ./pack}\n", 0o644)
 		d.save("pack/bin/detect", "#!/bin/sh\n", 0o755)

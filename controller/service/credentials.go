@@ -107,7 +107,11 @@ func readURL(text string) (forApps string, addresses []Address, err error) {
 		return "", nil, errors.New("the URL must be one line such as postgres://user:password@host:5432/database")
 	}
 	front, scheme, hosts, path, query := parts[1], strings.ToLower(parts[2]), strings.Split(parts[3], ","), parts[4], parts[5]
-	if strings.Contains(path, "@") && !strings.HasSuffix(front, "@") {
+	// What is taken for the host is shown and looked up, so it must not be a piece of a password.
+	beforeValues, _, _ := strings.Cut(query, "=")
+	hostName, _, _ := strings.Cut(parts[3], ":")
+	hasRealHost := strings.HasSuffix(front, "@") && (strings.ContainsAny(hostName, ".[") || protocol.IsHostLoopback(hostName))
+	if strings.Contains(path+beforeValues, "@") && !hasRealHost {
 		return "", nil, errors.New("the URL has an @ after its host; " + encodeHint)
 	}
 	for i, hostPort := range hosts {

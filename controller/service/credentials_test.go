@@ -50,6 +50,8 @@ func TestRefusalsNameTheCauseAndNoSecret(t *testing.T) {
 		"postgres://u:hunter2/x@localhost/db":   "%2F",
 		"postgres://u:12#hunter2@localhost/db":  "%23",
 		"postgres://u:hunter2?x@localhost/db":   "%3F",
+		"postgres://u:12?hunter2@localhost/db":  "%3F",
+		"postgres://u:a@hunter2/b@localhost/db": "%40",
 		"postgres://u:hunter2@/db":              "Unix socket",
 		"odd://u:hunter2@db.test":               "needs a port",
 		"postgres://u:hunter2@[2001:db8::1]/db": "IPv6",

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 )
@@ -17,7 +18,14 @@ func IsHostLoopback(host string) bool {
 // ParseEgress reads DESTINATION[:PORTS], as a user writes it. The protocol is tcp unless one is given.
 func ParseEgress(address, protocol string) (EgressRule, error) {
 	rule := EgressRule{Protocol: cmp.Or(strings.ToLower(protocol), "tcp")}
-	if rule.Destination, rule.Ports, _ = strings.Cut(strings.ReplaceAll(address, " ", ""), ":"); IsHostLoopback(rule.Destination) {
+	var hasPorts bool
+	rule.Destination, rule.Ports, hasPorts = strings.Cut(strings.ReplaceAll(address, " ", ""), ":")
+	switch {
+	case hasPorts && rule.Ports == "": // as from a shell's empty variable; it must not open them all
+		return rule, errors.New("no port follows the colon")
+	case rule.Destination == "0.0.0.0":
+		return rule, errors.New("0.0.0.0 is no destination: every address is 0.0.0.0/0")
+	case IsHostLoopback(rule.Destination):
 		rule.Destination = "127.0.0.1"
 	}
 	return rule, rule.Validate()
