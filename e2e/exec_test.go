@@ -99,6 +99,7 @@ func TestCommandsRunBesideAnAppAndInANewContainer(t *testing.T) {
 		d.sees(d.fails(1, "exec", "shop", "-i", "3", "--", "true"), "no instance web.3")
 		d.sees(d.fails(1, "run", "nothing", "--", "true"), "there is no app")
 		d.sees(d.fails(2, "run", "shop", "ls"), "put -- before")
+		d.sees(d.fails(2, "run", "shop", "ls", "-la"), "go after --")
 		usesATerminal(t, d)
 
 		d.sees(d.runs("signal", "shop", "sighup", "--process", "worker").Stderr, "to 1 instance")

@@ -72,9 +72,15 @@ func (in *Instance) Exec(ctx context.Context, command protocol.Command, session 
 	if command.Terminal != nil {
 		size = &command.Terminal.Size
 	}
-	killsBefore := box.MemoryKills()
+	var killsBefore uint64 // in a one-off, every kill is this command's
+	if !in.oneOff {
+		killsBefore = box.MemoryKills()
+	}
 	guest, err := box.Admit(ctx, in.guestProcess(command), size)
 	if err != nil {
+		if in.oneOff && box.MemoryKills() > killsBefore {
+			err = errOutOfMemory(record)
+		}
 		return attach.Failuref("the command did not start: %s", err)
 	}
 	defer guest.Close()
@@ -94,6 +100,9 @@ func (in *Instance) Exec(ctx context.Context, command protocol.Command, session 
 	}
 	exit, err := guest.Wait(ctx)
 	if err != nil {
+		if in.oneOff && box.MemoryKills() > killsBefore { // dea-init was the one killed
+			err = errOutOfMemory(record)
+		}
 		cancel(err)
 	}
 	outOfMemory := exit != nil && exit.Status != 0 && !exit.WithApp && in.excuseMemoryKills(box, killsBefore)
@@ -103,13 +112,17 @@ func (in *Instance) Exec(ctx context.Context, command protocol.Command, session 
 	outcome := attach.Outcome{Status: exit.Status}
 	switch {
 	case outOfMemory:
-		outcome.Error = fmt.Sprintf("out of memory: the container passed its limit of %d MB; dea run -m gives a command more", record.Limits.MemoryMB)
+		outcome.Error = errOutOfMemory(record).Error()
 	case exit.WithApp:
 		outcome.Error = "the command was ended, because the app exited"
 	case exit.Status != 0 && in.oneOff:
 		outcome.Error = strings.TrimPrefix(in.withTroubles("", box, ""), "; ")
 	}
 	return outcome
+}
+
+func errOutOfMemory(record *Record) error {
+	return fmt.Errorf("out of memory: the container passed its limit of %d MB; dea run -m gives a command more", record.Limits.MemoryMB)
 }
 
 func (in *Instance) guestProcess(command protocol.Command) container.Process {

@@ -80,6 +80,9 @@ func (s *session) pickInstance(ctx context.Context, name string, which instanceC
 // attaching completes a command that runs another on the platform.
 func attaching(cmd *cobra.Command, start func(context.Context, *session, string, protocol.Command) (attach.Socket, error)) *cobra.Command {
 	noTerminal := cmd.Flags().BoolP("no-terminal", "T", false, "give the command pipes, even on a terminal")
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w. A command and its own flags go after --, and it gets a terminal unasked: %s", err, cmd.UseLine())
+	})
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 			args = args[:dash]
