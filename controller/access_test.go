@@ -192,8 +192,7 @@ func TestTokensLastUntilRevoked(t *testing.T) {
 
 	watching, ended := make(chan api.App, 100), make(chan error)
 	for _, credential := range []string{secret, session} {
-		client := p.as(credential)
-		go func() { ended <- client.WatchApp(ctx, "shop", func(app api.App) { watching <- app }) }()
+		go func() { ended <- p.watch(credential, "shop", watching) }()
 		<-watching
 	}
 	must(p.RevokeToken(ctx, "dev@example.com"))(t)

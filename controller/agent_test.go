@@ -196,8 +196,12 @@ func (a *agent) find(query protocol.FindDroplet, reply string) {
 
 func (a *agent) serveLog(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
-	log := a.logs[r.FormValue("log")]
+	log, found := a.logs[r.FormValue("log")]
 	a.mu.Unlock()
+	if !found {
+		http.NotFound(w, r)
+		return
+	}
 	offset, _ := strconv.Atoi(r.FormValue("tail_offset"))
 	http.ServeContent(w, r, "", time.Time{}, strings.NewReader(log[offset:]))
 }

@@ -100,7 +100,7 @@ func TestACrashIsRestartedShownAndThenBackedOff(t *testing.T) {
 	p, ctx := newPlatform(t), t.Context()
 	p.push("shop", procfile("web: serve"))
 	seen, ended := make(chan api.App, 100), make(chan error, 1)
-	go func() { ended <- p.WatchApp(ctx, "shop", func(app api.App) { seen <- app }) }()
+	go func() { ended <- p.watch(testToken, "shop", seen) }()
 	for crashes := 0; crashes <= 4; {
 		in := (<-seen).Instances[0]
 		switch {

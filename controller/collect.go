@@ -2,6 +2,7 @@ package controller
 
 import (
 	"bytes"
+	"crypto/hmac"
 	"errors"
 	"slices"
 
@@ -58,6 +59,28 @@ func (l *leader) collectLogs() {
 	}
 }
 
+// logTicket shows any later leader that a node was given work of an app's.
+func (l *leader) logTicket(node string, app protocol.AppID) string {
+	return l.signature("logs", node, string(app))
+}
+
+// ownLogs leaves out those of an app that the node never had, and of instances that are on another.
+func (l *leader) ownLogs(node string, a *app, finished []protocol.FinishedLog) []protocol.FinishedLog {
+	report, elsewhere := l.scheduler.Report(a.id), map[string]bool{}
+	for _, in := range slices.Concat(report.Instances, report.Crashes) {
+		elsewhere[in.ID] = in.Node != node
+	}
+	ticket, sent := []byte(l.logTicket(node, a.id)), len(finished)
+	finished = slices.DeleteFunc(finished, func(log protocol.FinishedLog) bool {
+		return !hmac.Equal([]byte(log.Ticket), ticket) || elsewhere[log.ID]
+	})
+	if len(finished) < sent {
+		l.log.Warn("finished logs dropped: they are not this node's", "app", a.name, "node", node, "logs", sent-len(finished))
+	}
+	return finished
+}
+
+// takeLogs also answers for those that it drops, which would otherwise hold up the node's later ones.
 func (l *leader) takeLogs(node string, batch []protocol.FinishedLog) {
 	var taken protocol.LogsTaken
 	byApp := map[protocol.AppID][]protocol.FinishedLog{}
@@ -69,7 +92,7 @@ func (l *leader) takeLogs(node string, batch []protocol.FinishedLog) {
 		if a == nil {
 			continue
 		}
-		if err := l.storeLogs(a, finished); err != nil {
+		if err := l.storeLogs(a, l.ownLogs(node, a, finished)); err != nil {
 			if l.ctx.Err() == nil {
 				l.log.Error("finished logs not stored", "app", a.name, "node", node, "error", err)
 			}

@@ -75,7 +75,7 @@ func (l *leader) serveRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	*start = l.completeStart(scheduler.Start{Node: node, Process: oneOffProcess, Message: *start})
-	start.CollectLogs = false // its output goes to its client alone
+	start.LogTicket = "" // its output goes to its client alone
 	return l.hold(w, r, a, node, protocol.Exec{Start: start}, "a one-off container")
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"dea/controller/scheduler"
 	"dea/internal/api"
 	"dea/internal/bus"
 	"dea/internal/protocol"
@@ -67,7 +68,7 @@ func (l *leader) fileURL(ctx context.Context, a *app, instance, path string) (st
 	for _, found := range l.find(ctx, query, 1) {
 		return found.FileURIv2, nil
 	}
-	return "", errNoInstance(a, instance)
+	return "", refusef(http.StatusBadGateway, "the node of instance %.8s does not answer for it; see dea nodes", instance)
 }
 
 func errNoInstance(a *app, instance string) error {
@@ -76,8 +77,11 @@ func errNoInstance(a *app, instance string) error {
 
 // serveFileURL spares the wait for an answer when the instance is known to be gone.
 func (l *leader) serveFileURL(a *app, r *http.Request) (api.FileURL, error) {
-	id, view := r.PathValue("instance"), l.view(a)
-	if !slices.ContainsFunc(append(view.Instances, view.Crashes...), func(in api.Instance) bool { return in.ID == id }) {
+	id, report := r.PathValue("instance"), l.scheduler.Report(a.id)
+	if !slices.ContainsFunc(append(report.Instances, report.Crashes...), func(in scheduler.Instance) bool { return in.ID == id }) {
+		if report.Partial {
+			return api.FileURL{}, refusef(http.StatusServiceUnavailable, "the controller has not heard from every node yet; try again")
+		}
 		return api.FileURL{}, errNoInstance(a, id)
 	}
 	url, err := l.fileURL(r.Context(), a, id, r.URL.Query().Get("path"))

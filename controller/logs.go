@@ -78,12 +78,15 @@ func (l *leader) serveLogs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	request.App = appLogs{l, a}
+	if err := l.checkLogProcess(a, request); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(l.ctx, cancel)()
 	out := newStream(w, r)
 	defer out.close()
-	request.App = appLogs{l, a}
 	request.Emit = func(lines []api.LogLine) {
 		if !sendEach(out, lines...) {
 			cancel()
@@ -114,6 +117,19 @@ func (l *leader) serveLogs(w http.ResponseWriter, r *http.Request) error {
 		out.send(api.Progress{Error: l.explain(err)})
 	}
 	return nil
+}
+
+// checkLogProcess keeps a mistyped process type from looking like a silent one.
+func (l *leader) checkLogProcess(a *app, request logRequest) error {
+	base := l.stateOf(a).base()
+	if request.Process == "" || request.resuming || base.Droplet == nil {
+		return nil
+	}
+	known := withNames(base.processTypes(), api.ProcessRelease, api.ProcessStaging)
+	if slices.Contains(known, request.Process) || slices.ContainsFunc(request.App.Sources(), func(s logs.Source) bool { return s.Process == request.Process }) {
+		return nil
+	}
+	return invalidf("%s has no process type %.80q; choose one of %s", a.name, request.Process, strings.Join(known, ", "))
 }
 
 // sendEach puts values on a stream in one write, and says whether the client is still there.

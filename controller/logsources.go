@@ -207,62 +207,6 @@ func (v appLogs) awaitCollection(ctx context.Context, id string) {
 	}
 }
 
-var (
-	errGoneFromNode = errors.New("its node no longer has it, or is an original agent, whose logs only dea files reads")
-	errNodeSilent   = errors.New("its node does not answer; see dea nodes")
-)
-
-// openOnNode gives up asking for the URL when the second context ends.
-func (v appLogs) openOnNode(ctx, asking context.Context, id string, passing *passingLog, query logfile.Query) (_ io.ReadCloser, err error) {
-	var url string
-	if passing != nil {
-		url = passing.url
-	}
-	if url == "" {
-		if url, err = v.fileURL(asking, v.app, id, logfile.Path); err != nil {
-			return nil, errNodeSilent
-		}
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	body := &nodeBody{cancel: cancel, patience: readLimit}
-	body.silence = time.AfterFunc(readLimit, func() { cancel(errNodeSilent) })
-	body.ReadCloser, err = v.files.open(ctx, url+"&"+query.Encode(), "")
-	body.silence.Stop()
-	if err == nil {
-		if query.Follow {
-			body.patience += 2 * logfile.KeepAlive
-		}
-		return body, nil
-	}
-	cancel(nil)
-	switch refused, _ := errors.AsType[statusError](err); refused {
-	case http.StatusServiceUnavailable:
-		return nil, logs.ErrNotYet
-	case http.StatusNotFound:
-		return nil, errGoneFromNode
-	}
-	return nil, err
-}
-
-// nodeBody fails when its node goes silent, which a connection through a router would not show.
-type nodeBody struct {
-	io.ReadCloser
-	cancel   context.CancelCauseFunc
-	silence  *time.Timer
-	patience time.Duration
-}
-
-func (b *nodeBody) Read(buffer []byte) (int, error) {
-	b.silence.Reset(b.patience)
-	defer b.silence.Stop()
-	return b.ReadCloser.Read(buffer)
-}
-
-func (b *nodeBody) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
-}
-
 // openCollected gives no lines for a log that is empty, or has made room for newer ones.
 func (v appLogs) openCollected(id string) (io.ReadCloser, error) {
 	held := v.newPins()

@@ -73,7 +73,7 @@ func (r *release) template(appName, name string) protocol.Start {
 	p := r.settings(name)
 	start := protocol.Start{
 		Name: appName, Limits: p.limits(), Env: r.environment(), Services: r.unfilled(), Stack: r.Stack,
-		Command: p.Command, HealthCheckTimeout: p.Timeout, HealthCheck: p.HealthCheck, RouteProtocol: r.RouteProtocol, CollectLogs: true,
+		Command: p.Command, HealthCheckTimeout: p.Timeout, HealthCheck: p.HealthCheck, RouteProtocol: r.RouteProtocol,
 	}
 	if r.Droplet != nil {
 		start.SHA1, start.DropletURL = r.Droplet.SHA1, blobPath(r.Droplet.Blob)

@@ -69,7 +69,7 @@ func (op *operation) stage(client context.Context, p *push, draft *release) (*dr
 
 	op.out.stepf("Building %s", op.app.name)
 	began := time.Now()
-	reply, err := op.converse(ctx, placed, op.stagingRequest(task, p, draft))
+	reply, err := op.converse(ctx, placed, op.stagingRequest(placed.Node, task, p, draft))
 	if err != nil {
 		return nil, err
 	}
@@ -96,10 +96,11 @@ func (op *operation) placeBuild(ctx context.Context, draft *release) (*scheduler
 	}
 }
 
-func (op *operation) stagingRequest(task string, p *push, draft *release) protocol.StagingRequest {
+func (op *operation) stagingRequest(node, task string, p *push, draft *release) protocol.StagingRequest {
 	web := draft.settings(api.ProcessWeb)
 	request := protocol.StagingRequest{
-		App: op.app.id, TaskID: task, Stack: draft.Stack, MemoryMB: web.MemoryMB, DiskMB: web.DiskMB, CollectLogs: true,
+		App: op.app.id, TaskID: task, Stack: draft.Stack, MemoryMB: web.MemoryMB, DiskMB: web.DiskMB,
+		LogTicket:      op.logTicket(node, op.app.id),
 		PackageURL:     op.sign(http.MethodGet, buildPath(task, "package")),
 		UploadURL:      op.sign(http.MethodPost, buildPath(task, "droplet")),
 		CacheUploadURL: op.sign(http.MethodPost, cachePath(op.app.id, draft.Stack)),

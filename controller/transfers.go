@@ -71,6 +71,7 @@ func (l *leader) completeStart(start scheduler.Start) protocol.Start {
 	message.DropletURL = l.sign(http.MethodGet, message.DropletURL)
 	message.Services, message.Env, message.Egress = l.supply(message.Services, message.Env)
 	message.Env = processEnv(start.Process, *message.Index, message.Env)
+	message.LogTicket = l.logTicket(start.Node, message.App)
 	message.Discovery = l.discovery(message)
 	return message
 }

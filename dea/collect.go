@@ -82,12 +82,12 @@ func (c *collector) addInstance(in *instance.Instance) {
 	if box, _ := in.Files(); box != nil {
 		dir = box.Logs()
 	}
-	c.add(protocol.FinishedLog{App: record.App, Version: record.Version, ID: record.ID, Index: record.Index}, dir, logfile.InstanceFiles...)
+	c.add(protocol.FinishedLog{App: record.App, Version: record.Version, ID: record.ID, Index: record.Index, Ticket: record.LogTicket}, dir, logfile.InstanceFiles...)
 }
 
 func (c *collector) addStaging(request protocol.StagingRequest) {
-	if dir, _, found := c.stager.Log(request.TaskID); found && request.CollectLogs {
-		c.add(protocol.FinishedLog{App: request.App, ID: request.TaskID}, dir, stager.LogFile)
+	if dir, _, found := c.stager.Log(request.TaskID); found && request.LogTicket != "" {
+		c.add(protocol.FinishedLog{App: request.App, ID: request.TaskID, Ticket: request.LogTicket}, dir, stager.LogFile)
 	}
 }
 

@@ -211,6 +211,8 @@ func TestClientMergesLogsAndKeepsThemPastTheirInstances(t *testing.T) {
 			t.Errorf("the build's last line: %v", last)
 		}
 		d.sees(d.runs("logs", "shop", "--since", "1ns").Stderr, "no such lines")
+		d.sees(d.runs("logs", "shop", "--since", "1d").Stdout, "migrated")
+		d.sees(d.fails(2, "logs", "shop", "--since", "10"), "such as 30s")
 		d.sees(d.fails(2, "logs", "shop", "-n", "100001"), "from 0 to 100000")
 
 		f := d.follows("shop")
@@ -235,6 +237,8 @@ ln -s bin/run data/good; ln -s /etc/passwd data/bad; mkfifo data/fifo; touch "da
 			"bin d\nbin/run f\nempty d\ngood l\nlog f\n 00 ff\nruns")
 		d.sees(d.fails(1, "files", "shop", "app/data", "-o", "."), "data is in the way")
 		d.sees(d.fails(1, "files", "shop", "app/holes", "-o", "."), "over 8GiB; --max-size")
+		d.sees(d.fails(1, "files", "shop", "app/data/log", "-o", "new/"), "there is no folder new/")
+		d.sees(d.fails(1, "files", "shop", "app/data/bad"), "beneath /home/vcap; dea exec")
 		d.runs("files", "shop", "app/data/good", "-o", "copy")
 		d.runs("files", "shop", "logs", "-o", ".")
 		d.gets(testbed.Shell(t, `cd "$1"; cmp copy data/good; ls -A . logs | xargs`, d.dir), ".: Procfile copy data logs probe.pl logs: stderr.log stdout.log")
@@ -246,7 +250,14 @@ ln -s bin/run data/good; ln -s /etc/passwd data/bad; mkfifo data/fifo; touch "da
 		f.await("20\n", 1)
 		d.inside("shop", "echo 21 >>data/log; sleep 1.2; mv data/log data/log.1; echo 22 >data/log")
 		f.await("22\n", 1)
-		d.gets(f.interrupt(), testbed.Shell(t, "seq 11 22")+"\n")
+		d.End(syscall.SIGUSR1)
+		d.Boot()
+		d.inside("shop", "echo 23 >>data/log")
+		f.await("23\n", 1)
+		d.gets(d.runs("files", "shop", "app/data/log", "-o", "-").Stdout, "22\n23\n")
 		d.sees(d.fails(1, "files", "shop", "app", "-f"), "it is a folder")
+		d.runs("stop", "shop")
+		testbed.Must(t, f.wait())
+		d.gets(f.printed(), testbed.Shell(t, "seq 11 23")+"\n")
 	})
 }

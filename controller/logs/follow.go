@@ -3,7 +3,6 @@ package logs
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,7 @@ const lastWords = 15 * time.Second
 // followed is a source, between the goroutine that watches the app and the one that reads it.
 type followed struct {
 	Source
-	place  logfile.Place
+	at     cursor
 	listed atomic.Bool
 	taken  atomic.Bool // it has a reader, or has been read to its end
 }
@@ -28,9 +27,9 @@ type followed struct {
 // Follow emits the lines that come after those of recent, which may be nil, also from sources that appear later.
 // It returns the error of App.Watch.
 func (m *Merger) Follow(ctx context.Context, recent *Recent) error {
-	var places map[string]logfile.Place
+	var cursors map[string]cursor
 	if recent != nil {
-		places = recent.places
+		cursors = recent.cursors
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -43,11 +42,11 @@ func (m *Merger) Follow(ctx context.Context, recent *Recent) error {
 			if listed[source.ID] = true; known[source.ID] != nil || !m.wants(source) {
 				continue
 			}
-			f := &followed{Source: source, place: m.placeOf(source.ID)}
-			if place, read := places[source.ID]; read {
-				f.place = place
+			f := &followed{Source: source, at: m.cursorOf(source.ID)}
+			if at, read := cursors[source.ID]; read {
+				f.at = at
 			}
-			f.taken.Store(source.Last != 0 && source.Last <= slices.Max(f.place[:]))
+			f.taken.Store(source.Last != 0 && f.at.past(source.Last))
 			known[source.ID] = f
 		}
 		for id, f := range known {
@@ -71,13 +70,13 @@ func (m *Merger) follow(ctx context.Context, f *followed) bool {
 	mark := func(text string) { m.Emit([]api.LogLine{f.line(time.Now(), api.StreamPlatform, text)}) }
 	complained := false
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
-		before, began := f.place, time.Now()
-		err := m.read(ctx, f.Source, &f.place, logfile.Query{Lines: logfile.All, Follow: true}, m.Emit)
+		before, began := f.at, time.Now()
+		err := m.read(ctx, f.Source, &f.at, logfile.Query{Lines: logfile.All, Follow: true}, m.Emit)
 		hopeless := pause == longestPause || time.Since(began) > longestPause
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return err == nil
-		case f.place != before || time.Since(began) > logfile.KeepAlive:
+		case f.at != before || time.Since(began) > logfile.KeepAlive:
 			pause, complained = shortestPause, false
 		case hopeless && !f.listed.Load():
 			mark("lines may be missing here: the instance was gone before they could be read")

@@ -3,9 +3,11 @@
 package logs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"dea/internal/api"
@@ -47,19 +49,30 @@ type Merger struct {
 
 func (m *Merger) wants(source Source) bool { return m.Process == "" || m.Process == source.Process }
 
-func (m *Merger) placeOf(id string) logfile.Place {
-	place := m.After[id]
-	for stream := range place {
-		if place[stream] == 0 {
-			place[stream] = m.Since
-		}
-	}
-	return place
+// cursor is how far a source has been read.
+type cursor struct {
+	read  logfile.Place
+	since int64 // for a stream of which no line has been read
 }
 
-// read passes on the lines that follow a place, in batches, and moves the place. It returns nil at the answer's end.
-func (m *Merger) read(ctx context.Context, source Source, place *logfile.Place, query logfile.Query, emit func([]api.LogLine)) error {
-	query.After = *place
+func (m *Merger) cursorOf(id string) cursor { return cursor{m.After[id], m.Since} }
+
+// skipTo passes over the lines up to a time.
+func (c *cursor) skipTo(time int64) {
+	c.since = time
+	for stream, read := range c.read {
+		if read < time {
+			c.read[stream] = 0
+		}
+	}
+}
+
+// past says whether no line up to a time is still to come. One stream tells, since a finished log is read in order.
+func (c cursor) past(time int64) bool { return time <= cmp.Or(slices.Max(c.read[:]), c.since) }
+
+// read passes on the lines that follow a cursor, in batches, and moves it. It returns nil at the answer's end.
+func (m *Merger) read(ctx context.Context, source Source, at *cursor, query logfile.Query, emit func([]api.LogLine)) error {
+	query.After, query.Since = at.read, at.since
 	body, err := m.App.Open(ctx, source.ID, query)
 	if err != nil {
 		return err
@@ -67,10 +80,10 @@ func (m *Merger) read(ctx context.Context, source Source, place *logfile.Place, 
 	defer body.Close()
 	var batch []api.LogLine
 	return logfile.Scan(body, func(line logfile.Line) {
-		if line.Time <= place[line.Stream] {
+		if line.Time <= cmp.Or(at.read[line.Stream], at.since) {
 			return
 		}
-		place[line.Stream] = line.Time
+		at.read[line.Stream] = line.Time
 		stream := line.Stream.String()
 		if line.Mark {
 			stream = api.StreamPlatform

@@ -155,3 +155,14 @@ func TestFollowGivesEachLineOnceAndMarksWhatItCannot(t *testing.T) {
 		s.want(t, "new stderr last words")
 	})
 }
+
+func TestLinesOfABrokenAnswerAreNotFollowedAgain(t *testing.T) {
+	s := &script{sources: []Source{{ID: "a"}}, changes: make(chan []Source), answers: map[string]func() (io.Reader, error){"a": broken("1 stdout 1\n2 stdout 2\n")}}
+	m := &Merger{App: s, Emit: s.emit}
+	recent := m.Recent(t.Context(), 10, false)
+	s.emit(recent.Lines)
+	s.set("a", whole("1 stdout 1\n2 stdout 2\n3 stdout 3\n"))
+	close(s.changes)
+	_ = m.Follow(t.Context(), recent)
+	s.want(t, "a stdout 1", "a stdout 2", "a stdout 3")
+}

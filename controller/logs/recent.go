@@ -34,33 +34,34 @@ type Recent struct {
 	bytes    int
 	sorted   int // how many lines there were after the last trim
 	tooLarge bool
-	places   map[string]logfile.Place // where each source was left
+	cursors  map[string]cursor // where each source was left
 }
 
 // Recent finds the last so many lines. With rest, they include those that have no end yet.
 func (m *Merger) Recent(ctx context.Context, lines int, rest bool) *Recent {
-	r := &Recent{limit: lines, Before: m.Since, places: map[string]logfile.Place{}}
+	r := &Recent{limit: lines, Before: m.Since, cursors: map[string]cursor{}}
 	sources := slices.DeleteFunc(m.App.Sources(), func(source Source) bool { return !m.wants(source) })
 	// With the newest first, most collected logs are known to be too old without being read.
 	newness := func(source Source) int64 { return cmp.Or(source.Last, 1<<63-1) }
 	slices.SortStableFunc(sources, func(a, b Source) int { return cmp.Compare(newness(b), newness(a)) })
 	var failures []error
+	var unfinished []string
 	var reads errgroup.Group
 	reads.SetLimit(readsAtOnce)
 	for _, source := range sources {
 		reads.Go(func() error {
-			place, err := m.placeOf(source.ID), error(nil)
+			at, err := m.cursorOf(source.ID), error(nil)
 			if newness(source) > r.trim() {
-				err = m.read(ctx, source, &place, logfile.Query{Lines: lines + 1, Rest: rest}, r.add)
+				err = m.read(ctx, source, &at, logfile.Query{Lines: lines + 1, Rest: rest}, r.add)
 			} else {
-				place = logfile.Place{source.Last, source.Last}
+				at.skipTo(source.Last)
 			}
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			switch {
-			case err == nil || errors.Is(err, ErrNotYet):
-				r.places[source.ID] = place
-			case !source.Leaving:
+			if r.cursors[source.ID] = at; err == nil || errors.Is(err, ErrNotYet) {
+				return nil
+			}
+			if unfinished = append(unfinished, source.ID); !source.Leaving {
 				failures = append(failures, fmt.Errorf("cannot read the logs of %s.%d %.8s: %w", source.Process, source.Index, source.ID, err))
 			}
 			return nil
@@ -68,10 +69,10 @@ func (m *Merger) Recent(ctx context.Context, lines int, rest bool) *Recent {
 	}
 	_ = reads.Wait() // failures are gathered
 	r.trim()
-	for _, source := range sources {
-		if _, read := r.places[source.ID]; !read {
-			r.places[source.ID] = logfile.Place{r.Before, r.Before}
-		}
+	for _, id := range unfinished {
+		at := r.cursors[id]
+		at.skipTo(r.Before)
+		r.cursors[id] = at
 	}
 	if more := len(failures) - namedFailures; more > 0 {
 		failures = append(failures[:namedFailures], fmt.Errorf("nor of %d more", more))

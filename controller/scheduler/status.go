@@ -32,6 +32,7 @@ type Report struct {
 	Instances []Instance // every slot's, and the live ones that they replace
 	Crashes   []Instance // the others whose files are kept, oldest first
 	Ended     []Instance // the last crash of each slot, whether or not its files are kept
+	Partial   bool       // this controller has just taken over, and some node has yet to say what it runs
 	// Changed is closed when there may be something new.
 	Changed <-chan struct{}
 }
@@ -63,7 +64,7 @@ func (s *Scheduler) Report(id protocol.AppID) Report {
 	if a.changed == nil {
 		a.changed = make(chan struct{})
 	}
-	report := Report{Status: a.status, Changed: a.changed, Instances: make([]Instance, 0, len(a.instances))}
+	report := Report{Status: a.status, Partial: s.recovering(), Changed: a.changed, Instances: make([]Instance, 0, len(a.instances))}
 	held := make(map[slot]bool, len(a.instances))
 	kept := map[string]Instance{}
 	for in := range a.instances {

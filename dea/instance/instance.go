@@ -87,7 +87,7 @@ func New(node *Node, order protocol.Start) *Instance {
 	in := newInstance(node, Record{
 		Instance:  protocol.Instance{Partition: order.Partition, App: order.App, Version: order.Version, ID: randomHex(16), Index: *order.Index},
 		PrivateID: randomHex(32), Name: order.Name, Process: appenv.LookUp(order.Env, "CF_PROCESS_TYPE"),
-		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits, CollectLogs: order.CollectLogs,
+		URIs: order.URIs, RouteProtocol: order.RouteProtocol, SHA1: order.SHA1, Limits: order.Limits, LogTicket: order.LogTicket,
 		Discovery: Discovery{Name: order.Discovery.Name, Peers: order.Discovery.Peers, Egress: order.Discovery.Egress}, Egress: order.Egress,
 		Since: time.Now(), Began: time.Now(),
 	})
@@ -177,7 +177,7 @@ func (in *Instance) Run(ctx context.Context) (gone bool) {
 		in.stop(ctx)
 	}
 	if ctx.Err() == nil {
-		if in.Record().CollectLogs && in.node.Collect != nil {
+		if in.Record().LogTicket != "" && in.node.Collect != nil {
 			in.node.Collect(in)
 		}
 		close(in.quiet)

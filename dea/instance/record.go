@@ -21,7 +21,7 @@ type Record struct {
 	Probe         Probe                    `json:"probe"`
 	Egress        []protocol.EgressRule    `json:"egress,omitempty"` // the start message's
 	Discovery     Discovery                `json:"discovery,omitzero"`
-	CollectLogs   bool                     `json:"collect_logs,omitempty"`
+	LogTicket     string                   `json:"log_ticket,omitempty"`
 
 	State     protocol.State    `json:"state"`
 	Since     time.Time         `json:"since"`

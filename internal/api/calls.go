@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -22,23 +21,6 @@ func (c *Client) App(ctx context.Context, app string) (App, error) {
 // AppWithUsage also asks the nodes what each running instance uses.
 func (c *Client) AppWithUsage(ctx context.Context, app string) (App, error) {
 	return call[App](ctx, c, http.MethodGet, appPath(app)+"?usage=true", nil)
-}
-
-// WatchApp calls changed with the app as it is, and again whenever that changes. It always ends in an error: the
-// context's, one of status 404 once the app is deleted, or the loss of the platform.
-func (c *Client) WatchApp(ctx context.Context, app string, changed func(App)) error {
-	response, err := c.sendJSON(ctx, http.MethodGet, appPath(app, "watch"), nil)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	for lines := json.NewDecoder(response.Body); ; {
-		now, err := nextApp(lines, nil)
-		if err != nil {
-			return err
-		}
-		changed(now)
-	}
 }
 
 // Start returns when the app's instances run.

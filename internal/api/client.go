@@ -161,11 +161,7 @@ func (c *Client) stream(ctx context.Context, method, path string, request any, w
 
 func readStream(response *http.Response, watch Watcher) (App, error) {
 	defer response.Body.Close()
-	return nextApp(json.NewDecoder(response.Body), watch)
-}
-
-func nextApp(lines *json.Decoder, watch Watcher) (App, error) {
-	for {
+	for lines := json.NewDecoder(response.Body); ; {
 		var progress Progress
 		switch err := lines.Decode(&progress); {
 		case err != nil:

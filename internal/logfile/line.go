@@ -6,6 +6,7 @@ package logfile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -64,7 +65,7 @@ func (l Line) Append(to []byte) []byte {
 }
 
 // ErrForm is an answer that is not lines in this package's form.
-var ErrForm = errors.New("its node does not serve lines with times; dea files reads logs/stdout.log")
+var ErrForm = errors.New("its node sent something other than lines with times")
 
 // Scan reads what Append wrote, up to End. It calls line with each, whose Text is good until that returns, and
 // caughtUp before it waits for more.
@@ -107,16 +108,20 @@ const All = -1
 // Query chooses lines.
 type Query struct {
 	After  Place
-	Lines  int  // only so many of each stream's last, or All
-	Rest   bool // also a last line that has no end yet
-	Follow bool // go on until nothing more can be written
+	Since  int64 // stands in for a zero in After. It need not be any line's time
+	Lines  int   // only so many of each stream's last, or All
+	Rest   bool  // also a last line that has no end yet
+	Follow bool  // go on until nothing more can be written
 
 	bytes int64 // unless 0, only lines that reach into so many of each stream's last, and a mark if any is left out
 }
 
+// Start is the time that a stream's lines must be later than.
+func (q Query) Start(stream Stream) int64 { return cmp.Or(q.After[stream], q.Since) }
+
 // Encode gives the parameters that are added to a signed URL.
 func (q Query) Encode() string {
-	return fmt.Sprintf("lines=%d&rest=%t&follow=%t&stdout_after=%d&stderr_after=%d", q.Lines, q.Rest, q.Follow, q.After[Stdout], q.After[Stderr])
+	return fmt.Sprintf("lines=%d&rest=%t&follow=%t&stdout_after=%d&stderr_after=%d", q.Lines, q.Rest, q.Follow, q.Start(Stdout), q.Start(Stderr))
 }
 
 // ParseQuery is the inverse of Encode. What is left out asks for every line that is there.

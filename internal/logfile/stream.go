@@ -85,7 +85,7 @@ func (s *stream) choose(q Query) error {
 	if len(s.parts) == 0 {
 		return nil
 	}
-	after, lacking, room := q.After[s.id], q.Lines+1, q.bytes
+	after, lacking, room := q.Start(s.id), q.Lines+1, q.bytes
 	for i, p := range slices.Backward(s.parts) {
 		start, err := s.startAfter(p, after)
 		cut := q.bytes > 0 && p.size-start > room

@@ -25,9 +25,10 @@ type FinishedLog struct {
 	Version string `json:"version"`
 	ID      string `json:"instance"`
 	Index   int    `json:"index"`
-	Last    int64  `json:"last"`  // the time of its last line, in Unix nanoseconds; 0 if it has none
-	Cut     bool   `json:"cut"`   // earlier lines are left out
-	Lines   []byte `json:"lines"` // as the directory server sends them, in one Zstandard frame
+	Ticket  string `json:"log_ticket"` // as the order had it
+	Last    int64  `json:"last"`       // the time of its last line, in Unix nanoseconds; 0 if it has none
+	Cut     bool   `json:"cut"`        // earlier lines are left out
+	Lines   []byte `json:"lines"`      // as the directory server sends them, in one Zstandard frame
 }
 
 // FinishedLogs is repeated until it is answered with LogsTaken.

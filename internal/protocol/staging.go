@@ -28,7 +28,7 @@ type StagingRequest struct {
 	AdminBuildpacks  []AdminBuildpack  `json:"admin_buildpacks,omitempty"`
 	MemoryMB         int               `json:"memory_limit,omitempty"`
 	DiskMB           int               `json:"disk_limit,omitempty"`
-	CollectLogs      bool              `json:"collect_logs,omitempty"` // ours: send FinishedLogs at its end
+	LogTicket        string            `json:"log_ticket,omitempty"` // ours: at its end, send a FinishedLog with this
 }
 
 // StagingProperties describe the app to its buildpacks.

@@ -31,7 +31,7 @@ type Start struct {
 	HealthCheck        HealthCheck     `json:"health_check,omitzero"`    // ours
 	RouteProtocol      BackendProtocol `json:"route_protocol,omitempty"` // ours: what the router speaks to the app
 	Discovery          Discovery       `json:"discovery,omitzero"`       // ours
-	CollectLogs        bool            `json:"collect_logs,omitempty"`   // ours: send FinishedLogs at its end
+	LogTicket          string          `json:"log_ticket,omitempty"`     // ours: at its end, send a FinishedLog with this
 }
 
 // RawObject is a JSON object that is passed on with a few keys laid over it.

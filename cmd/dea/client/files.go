@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -57,7 +58,7 @@ A file that is sent to a pipe or another file keeps every byte.`,
 				ctx, stop := untilInterrupted(ctx)
 				defer stop()
 				return s.tailFile(ctx, file)
-			case output != "":
+			case output != "" && output != "-":
 				ctx, stop := untilInterrupted(ctx) // so that the part that has come is removed
 				defer stop()
 				return s.downloadFile(ctx, file, output, maxBytes)
@@ -96,11 +97,14 @@ func fromHome(name string) string {
 
 func openFile(ctx context.Context, file *signed.File, parameters url.Values, header http.Header) (*http.Response, error) {
 	response, err := file.Get(ctx, parameters, header)
-	if signed.Status(err) == http.StatusNotFound {
-		return nil, fmt.Errorf("read %s: %w; paths are from /home/vcap, so try dea files %s app", file.Path, err, file.App)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", file.Path, err)
+	name := cmp.Or(file.Path, "/home/vcap")
+	switch status := signed.Status(err); {
+	case status == http.StatusNotFound:
+		return nil, fmt.Errorf("read %s: %w; paths are from /home/vcap, so try dea files %s app", name, err, file.App)
+	case status == http.StatusForbidden:
+		return nil, fmt.Errorf("read %s: %w; it must be a file or a folder beneath /home/vcap; dea exec reaches the rest", name, err)
+	case err != nil:
+		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
 	return response, nil
 }

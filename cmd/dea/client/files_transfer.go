@@ -1,18 +1,14 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"net/url"
 	"os"
 	"path"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"dea/cmd/dea/client/download"
@@ -86,67 +82,4 @@ func (m *meter) Read(buffer []byte) (int, error) {
 		m.progress.drawn, m.due = time.Now(), time.Now().Add(100*time.Millisecond)
 	}
 	return n, err
-}
-
-// tailFile prints a file's last lines and all that is added, across rotations and silences, until its instance ends.
-func (s *session) tailFile(ctx context.Context, file *signed.File) error {
-	out, flush := s.fileOutput()
-	defer flush()
-	id, offset, err := printEnd(ctx, file, out)
-	for renewed := false; err == nil; {
-		var response *http.Response
-		response, err = openFile(ctx, file, url.Values{"tail": {""}, "tail_file": {id}, "tail_offset": {strconv.FormatInt(offset, 10)}}, nil)
-		status := signed.Status(err)
-		switch {
-		case status == http.StatusBadRequest && !renewed: // the URL has expired, and the next is a new one
-			err, renewed = nil, true
-			continue
-		case status == http.StatusNotFound || status == http.StatusServiceUnavailable || err == nil && response.StatusCode == http.StatusNoContent:
-			flush()
-			s.progress.sayf("%s is gone, or its instance has ended", file.Path)
-			return nil
-		case err != nil:
-			continue
-		}
-		if renewed = false; response.Header.Get(headerGap) != "" {
-			flush()
-			s.progress.sayf("%s was truncated or replaced, so something may be missing here", file.Path)
-		}
-		var n int64
-		id = response.Header.Get(headerFileID)
-		if offset, err = strconv.ParseInt(response.Header.Get(headerOffset), 10, 64); err == nil {
-			n, err = io.Copy(out, response.Body)
-		}
-		offset += n
-		response.Body.Close()
-	}
-	if ctx.Err() != nil {
-		return nil
-	}
-	return fmt.Errorf("follow %s: %w", file.Path, err)
-}
-
-func printEnd(ctx context.Context, file *signed.File, out io.Writer) (id string, offset int64, err error) {
-	const size, lines = 64 << 10, 10
-	response, err := openFile(ctx, file, nil, http.Header{"Range": {fmt.Sprintf("bytes=-%d", size)}})
-	if err != nil {
-		return "", 0, err
-	}
-	defer response.Body.Close()
-	if response.Header.Get(headerListing) != "" {
-		return "", 0, errors.New("it is a folder")
-	}
-	end, err := io.ReadAll(io.LimitReader(response.Body, size))
-	if err == nil && response.StatusCode == http.StatusPartialContent {
-		_, err = fmt.Sscanf(response.Header.Get("Content-Range"), "bytes %d-", &offset)
-	}
-	if err != nil {
-		return "", 0, err
-	}
-	start := len(end) - 1
-	for range lines {
-		start = bytes.LastIndexByte(end[:max(start, 0)], '\n')
-	}
-	_, err = out.Write(end[start+1:])
-	return response.Header.Get(headerFileID), offset + int64(len(end)), err
 }

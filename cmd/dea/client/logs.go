@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"os/signal"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -43,9 +45,6 @@ Each line begins with its time, process, index, instance and stream.`,
 		if query.Lines < 0 || query.Lines > api.MaxLogLines {
 			return cli.Usagef("-n must be from 0 to %d; dea files prints a whole log", api.MaxLogLines)
 		}
-		if query.Since < 0 {
-			return cli.Usagef("--since must be a time back from now, such as 10m")
-		}
 		if query.Since > 0 && !cmd.Flags().Changed("lines") {
 			query.Lines = api.MaxLogLines
 		}
@@ -60,10 +59,26 @@ Each line begins with its time, process, index, instance and stream.`,
 	flags := cmd.Flags()
 	flags.BoolVarP(&query.Follow, "follow", "f", false, "go on printing until interrupted")
 	flags.IntVarP(&query.Lines, "lines", "n", api.DefaultLogLines, "show the last `N` lines")
-	flags.DurationVar(&query.Since, "since", 0, "show the lines of the last `DURATION`, such as 10m")
+	flags.Func("since", "show the lines of the last `DURATION`, such as 10m or 2d", func(text string) (err error) {
+		query.Since, err = parseSince(text)
+		return err
+	})
 	flags.StringVar(&query.Process, "process", "", "show only this process `TYPE`, or staging")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object for each line")
 	return cmd
+}
+
+func parseSince(text string) (time.Duration, error) {
+	since, err := time.ParseDuration(text)
+	if number, inDays := strings.CutSuffix(text, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(number, 10, 16)
+		since = time.Duration(days) * 24 * time.Hour
+	}
+	if err != nil || since < 0 {
+		return 0, errors.New("it must be a time back from now, such as 30s, 10m, 2h or 7d")
+	}
+	return since, nil
 }
 
 func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -31,6 +31,9 @@ type Download struct {
 
 // File saves content, whose size is -1 if it is not known.
 func (d *Download) File(content io.Reader, size int64) error {
+	if strings.HasSuffix(filepath.ToSlash(d.To), "/") {
+		return fmt.Errorf("there is no folder %s; make it first", d.To)
+	}
 	return d.place(func(root *os.Root, name string) error { return d.write(root, name, content, size, 0o644) })
 }
 
