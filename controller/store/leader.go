@@ -84,8 +84,9 @@ func (s *Store) Campaign(ctx context.Context, url string) (*Term, Leader, error)
 		_ = ping.Unsubscribe() // fails only on a closed connection
 		return nil, sitting, err
 	}
-	term := &Term{Store: s, epoch: revision, ping: ping}
+	term := &Term{Store: new(*s), epoch: revision, ping: ping}
 	term.ended, term.end = context.WithCancelCause(ctx)
+	term.life = term.ended
 	return term, self, nil
 }
 

@@ -97,13 +97,13 @@ func (r *Reader) fetch(name string, buffer []byte) *part {
 	return p
 }
 
-// readObject takes no context: an object's Read, once cancelled, would block until its deadline. A part takes moments.
 func (s *Store) readObject(name string, buffer []byte) ([]byte, error) {
+	if s.clustered() {
+		return s.readFromLeader(s.life, name, buffer)
+	}
+	// An object's Read, once cancelled, would block until its deadline. On one server a part takes moments.
 	ctx, cancel := context.WithTimeout(context.Background(), requestLimit)
 	defer cancel()
-	if s.clustered() {
-		return s.readFromLeader(ctx, name, buffer)
-	}
 	object, err := s.objects.Get(ctx, name)
 	if err != nil {
 		return nil, err

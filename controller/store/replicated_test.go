@@ -2,6 +2,8 @@ package store
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -88,5 +90,9 @@ func TestABlobOutlastsTheLossOfItsStreamsLeader(t *testing.T) {
 	})
 	if !term.clustered() {
 		t.Error("a leader that is cut off takes its store for a single server")
+	}
+	term.Resign()
+	if err := term.CopyBlob(io.Discard, blob); !errors.Is(err, context.Canceled) {
+		t.Errorf("a read that nobody can answer outlasted its term: %v", err)
 	}
 }

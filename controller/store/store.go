@@ -29,6 +29,7 @@ type Store struct {
 	// Dir is on the store's disk, if that is this machine's. Writes are then refused before they fill it.
 	Dir string
 
+	life    context.Context // ends blob reads; a Term has a Store of its own, whose life is the term
 	conn    *nats.Conn
 	js      jetstream.JetStream
 	records jetstream.Stream
@@ -43,7 +44,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{conn: conn, js: js}
+	s := &Store{life: context.Background(), conn: conn, js: js}
 	s.records, err = s.openStream(ctx, jetstream.StreamConfig{
 		Name: "KV_" + bucket, Subjects: []string{keyPrefix + ">"}, MaxMsgsPerSubject: 1, DenyDelete: true, AllowMsgTTL: true,
 	})
