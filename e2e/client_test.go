@@ -192,7 +192,7 @@ func TestClientSaysWhatIsWrong(t *testing.T) {
 		for commandLine, want := range map[string]string{
 			"app": "APP is missing", "logs a b": "too many arguments", "push": "needs a name", "push a -m 512": "with a unit",
 			"env set a KEY s3cret": "variable 1 is not NAME=VALUE", "rollback a last": "not a release's number",
-			"push .": "is a path", "route add a": "ROUTE is missing", "env": "a subcommand is needed", "logs a -n -1": "0 or more",
+			"push .": "is a path", "route add a": "ROUTE is missing", "env": "a subcommand is needed", "logs a -n -1": "from 0 to 100000",
 		} {
 			d.sees(d.fails(2, strings.Fields(commandLine)...), want, "--help")
 		}
