@@ -40,6 +40,9 @@ const accounts = `accounts: {bus: {}, store: {jetstream: enabled}}`
 const (
 	// maxPending holds the heartbeats of a large cluster that all answer at once; past it, the server cuts a client off.
 	maxPending = 256 << 20
+	// maxStore is no limit: the controller keeps the disk from filling. The default is 3/4 of what the store has and could
+	// take at the start. After a start on a full disk it would be over that for good, and refuse even a delete.
+	maxStore = 1 << 60
 	// compactInterval is how soon removed blobs give back their disk: the periodic sync is also what compacts.
 	compactInterval = 10 * time.Second
 	startLimit      = time.Minute
@@ -127,7 +130,7 @@ func (s *Server) boot(cfg Config, log *slog.Logger) (wedged <-chan struct{}, _ e
 	}
 	options.Host, options.Port = s.addr.IP.String(), s.addr.Port
 	options.JetStream, options.StoreDir, options.SyncAlways = true, cfg.Dir, true
-	options.SyncInterval = compactInterval
+	options.SyncInterval, options.JetStreamMaxStore = compactInterval, maxStore
 	options.MaxPending = maxPending
 	options.NoSigs = true
 	started, err := server.NewServer(options)

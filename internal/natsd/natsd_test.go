@@ -7,12 +7,14 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sys/unix"
 
 	"dea/internal/testbed"
 )
@@ -65,6 +67,26 @@ func TestTheStoreIsSyncedKeptAndApartFromTheBus(t *testing.T) {
 	if string(entry.Value()) != "kept" {
 		t.Errorf("after a restart the key holds %q", entry.Value())
 	}
+}
+
+func TestAStoreThatHasMostOfItsDiskTakesWritesAfterARestart(t *testing.T) {
+	testbed.Isolated(t, func(t *testing.T) {
+		cfg := config(t)
+		testbed.Must(t, unix.Mount("small", cfg.Dir, "tmpfs", 0, "size=32m"))
+		t.Cleanup(func() { testbed.Must(t, unix.Unmount(cfg.Dir, unix.MNT_DETACH)) })
+		s := start(t, cfg, testbed.Logger(t))
+		kv, conn := bucket(t, s)
+		for i := range 32 {
+			_, err := kv.Put(t.Context(), strconv.Itoa(i), make([]byte, 512<<10))
+			testbed.Must(t, err)
+		}
+		conn.Close()
+		s.Close()
+
+		testbed.Must(t, os.WriteFile(filepath.Join(cfg.Dir, "other"), make([]byte, 14<<20), 0o600))
+		kv, _ = bucket(t, start(t, cfg, testbed.Logger(t)))
+		testbed.Must(t, kv.Purge(t.Context(), "0"))
+	})
 }
 
 func TestWrongCredentialsAreRefusedAndNotLogged(t *testing.T) {
