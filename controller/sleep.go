@@ -70,7 +70,9 @@ func (l *leader) wake(a *app) error {
 	if !l.stateOf(a).asleep() {
 		return nil
 	}
-	l.awaitLeaving(a) // or a router could still have an instance that was just stopped
+	// If it has only just fallen asleep, routers must first lose the instances that are being stopped.
+	l.dispatch()
+	l.awaitLeaving(a)
 	// The request waits for no disk: the start is sent first.
 	l.updateUnstored(a, (*state).markAwake)
 	return l.update(a, func(*state) error { return nil })
@@ -134,7 +136,8 @@ func (l *leader) tendSleep(a *app, asOf time.Time, called bool) {
 	// An app that cannot start stays awake, so that its back-off holds and its owner sees the failure.
 	case unwakeable, inUse, lastActive.IsZero(), !hasWeb(l.scheduler.Report(a.id), protocol.Running):
 		l.logUnstored(a, l.wake(a))
-	case asOf.Sub(lastActive) < time.Duration(now.record.SleepAfter)*time.Second:
+	// A node that is unhealthy or drained goes on serving an app, but would not start it again.
+	case asOf.Sub(lastActive) < time.Duration(now.record.SleepAfter)*time.Second, !l.scheduler.HasNodeFor(a.id, api.ProcessWeb):
 		if now.isDrowsy() {
 			l.logUnstored(a, l.wake(a))
 		}

@@ -82,6 +82,18 @@ func (n *node) has(labels protocol.Labels) bool {
 	return true
 }
 
+// HasNodeFor says whether some node takes work of a process type's stack and labels, whatever its room.
+func (s *Scheduler) HasNodeFor(id protocol.AppID, process string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.apps[id]
+	if a == nil {
+		return false
+	}
+	group := a.plan.group(process)
+	return group != nil && slices.ContainsFunc(s.byRoom, func(n *node) bool { return n.offers(group.Start.Stack) && n.has(group.Labels) })
+}
+
 // relabelled says whether the node has come back without a label that the group needs.
 func (n *node) relabelled(group *Group) bool { return n.session != nil && !n.has(group.Labels) }
 
