@@ -74,6 +74,7 @@ func (l *leader) serveRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	defer l.scheduler.EndOneOff(node, &group)
 	*start = l.completeStart(scheduler.Start{Node: node, Process: oneOffProcess, Message: *start})
 	start.LogTicket = "" // its output goes to its client alone
 	return l.hold(w, r, a, node, protocol.Exec{Start: start}, "a one-off container")

@@ -121,6 +121,9 @@ func (l *leader) load() error {
 		return err
 	}
 	l.scheduler = scheduler.New(l.install.Partition, roster)
+	if l.cfg.Cluster != nil {
+		l.expectMembers(l.cfg.Cluster.Roster())
+	}
 	if err := l.loadRules(); err != nil {
 		return err
 	}
@@ -254,6 +257,9 @@ func (l *leader) dispatch() {
 	}
 	if orders.RollCall {
 		l.bus.Send(protocol.SubjectHealthManager, protocol.Empty{})
+	}
+	if len(orders.Lost) > 0 {
+		l.doubtNodes(orders.Lost)
 	}
 	for _, crash := range orders.Crashes {
 		l.recordCrash(crash)

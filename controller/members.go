@@ -10,6 +10,7 @@ import (
 	"dea/controller/store"
 	"dea/internal/api"
 	"dea/internal/cluster"
+	"dea/internal/protocol"
 	"dea/internal/wait"
 )
 
@@ -45,11 +46,22 @@ func (c *Controller) giveUpPredecessor(term *store.Term) error {
 	if !known || ago < restartTime || c.cfg.Cluster.IsUp(id) {
 		return nil
 	}
+	if member, ok := c.cfg.Cluster.Roster().Member(id); ok {
+		c.bus.Send(protocol.SubjectDoubt, protocol.Doubt{Hosts: []string{member.Address.String()}})
+	}
 	var awaited []string
 	if _, err := term.Get(term.Context(), rosterKey, &awaited); err != nil {
 		return err
 	}
 	return term.Put(rosterKey, slices.DeleteFunc(awaited, func(node string) bool { return node == id }))
+}
+
+func (l *leader) expectMembers(roster cluster.Roster) {
+	addresses := map[string]string{}
+	for _, member := range roster.Members {
+		addresses[member.ID] = member.Address.String()
+	}
+	l.scheduler.Expect(addresses)
 }
 
 func (l *leader) announceRoster() {
@@ -83,6 +95,7 @@ func (l *leader) changeRoster(change func(cluster.Roster) (cluster.Roster, error
 		return before, err
 	}
 	machine.Adopt(after)
+	l.expectMembers(after)
 	machine.Announce()
 	return after, nil
 }
@@ -151,7 +164,7 @@ func (l *leader) revokeMember(_ http.ResponseWriter, r *http.Request) (api.Membe
 	return l.viewMember(member), nil
 }
 
-// findMember takes an address, an id or enough of its start, or the name of a node that is heard from.
+// findMember takes an address, an id or enough of its start, or the name that dea nodes shows.
 func (l *leader) findMember(roster cluster.Roster, given string) (cluster.Member, error) {
 	const shortestPrefix = 4
 	named := slices.DeleteFunc(l.scheduler.FindNodes(given), func(n api.Node) bool { return !strings.EqualFold(n.Name, given) })

@@ -47,7 +47,7 @@ func newMetrics(c *Controller) controllerMetrics {
 	nodeStates := []api.NodeState{api.NodeReady, api.NodeUnhealthy, api.NodeDraining, api.NodeDrained, api.NodeRefused, api.NodeLeaving, api.NodeSilent}
 	metrics.Tally(set, "nodes", "Nodes, by state.", "state", nodeStates, func(into map[api.NodeState]int) {
 		if l := c.leading.Load(); l != nil {
-			for _, node := range l.scheduler.Nodes() {
+			for _, node := range l.scheduler.AllNodes() {
 				into[node.State]++
 			}
 		}

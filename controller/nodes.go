@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -75,6 +76,25 @@ func subjectFor(node string, own func(string) string, all string) string {
 	return own(node)
 }
 
+// doubtNodes spares requests the wait for the instances of nodes that were given up. Their routes are not removed,
+// since a node that is only cut off from NATS may have an app's last instances.
+func (l *leader) doubtNodes(ids []string) {
+	nodes, heard := l.scheduler.AllNodes(), map[string]bool{"": true}
+	for _, n := range nodes {
+		heard[n.IP] = heard[n.IP] || n.State != api.NodeSilent
+	}
+	var doubt protocol.Doubt
+	for _, n := range nodes {
+		if !heard[n.IP] && slices.Contains(ids, n.ID) {
+			doubt.Hosts = append(doubt.Hosts, n.IP)
+		}
+	}
+	l.log.Warn("nodes given up; their instances are started elsewhere", "nodes", ids)
+	if len(doubt.Hosts) > 0 {
+		l.bus.Send(protocol.SubjectDoubt, doubt)
+	}
+}
+
 func (l *leader) findNode(name string) (api.Node, error) {
 	found := l.scheduler.FindNodes(name)
 	switch len(found) {
@@ -87,14 +107,17 @@ func (l *leader) findNode(name string) (api.Node, error) {
 }
 
 func (l *leader) serveNodes(http.ResponseWriter, *http.Request) ([]api.Node, error) {
-	return l.scheduler.Nodes(), nil
+	return l.scheduler.AllNodes(), nil
 }
 
 func (l *leader) serveNode(_ http.ResponseWriter, r *http.Request) (api.Node, error) {
 	return l.findNode(r.PathValue("node"))
 }
 
-func errOriginal(n api.Node) error {
+func errTakesNoCommand(n api.Node) error {
+	if n.State == api.NodeSilent {
+		return refusef(http.StatusConflict, "node %s is silent; check its machine, and see its log", n.Name)
+	}
 	return refusef(http.StatusConflict, "node %s speaks only the original DEA protocol, which has no such command", n.Name)
 }
 
@@ -104,7 +127,7 @@ func (l *leader) changeNode(r *http.Request, change api.NodeChange) (api.Node, e
 		return n, err
 	}
 	if n.MemoryMB == nil && (change.MemoryMB != nil || change.DiskMB != nil) {
-		return n, errOriginal(n)
+		return n, errTakesNoCommand(n)
 	}
 	var settings api.NodeSettings
 	if err := l.changeRules(func(rules *scheduler.Rules) error {
@@ -145,8 +168,8 @@ func (l *leader) commandNode(r *http.Request, command protocol.NodeCommand) (api
 	if err != nil {
 		return n, err
 	}
-	if n.MemoryMB == nil {
-		return n, errOriginal(n)
+	if n.MemoryMB == nil || n.State == api.NodeSilent {
+		return n, errTakesNoCommand(n)
 	}
 	l.log.Info("node commanded", "node", n.ID, "by", callerOf(r).name, "action", command.Action)
 	if err := l.askNode(r.Context(), protocol.SubjectNodeCommand(n.ID), command, commandLimit); err != nil {

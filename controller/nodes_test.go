@@ -33,6 +33,17 @@ func TestAnOriginalAgentIsDrainedButTakesNoCommand(t *testing.T) {
 	equal(t, p.agent.holds(), nil)
 }
 
+func TestADeadNodeIsListedAndDoubtedByTheRouters(t *testing.T) {
+	p, ctx := newPlatform(t), t.Context()
+	conn := testbed.Connect(t, p.nats.URL(natsd.Bus))
+	doubts := testbed.Listen[protocol.Doubt](t, conn, protocol.SubjectDoubt)
+	conn.Send(protocol.SubjectAdvertise, protocol.Advert{ID: "dies", IP: "192.0.2.7", Stacks: []string{"host"}})
+	equal(t, doubts.Next().Hosts, []string{"192.0.2.7"})
+	equal(t, must(p.Nodes(ctx))(t)[0].State, api.NodeSilent)
+	refused(t, errOf(p.CommandNode(ctx, "dies", protocol.NodeClean)), http.StatusConflict, "is silent")
+	equal(t, must(p.ChangeNode(ctx, "dies", api.NodeChange{Denied: new(true)}))(t).Settings.Denied, true)
+}
+
 func TestARepeatedPushMakesNoSecondApp(t *testing.T) {
 	p := newPlatform(t)
 	var pushes []<-chan *outcome

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"dea/internal/api"
 	"dea/internal/testbed"
 )
 
@@ -100,6 +102,10 @@ func TestThreeNodesOutliveTheLeaderAndANode(t *testing.T) {
 		back = b.load.Strike(dead, dead.Crash)
 		b.change(others[1])
 		awaitRunning(t, leader, "shop", faultInstances, dead)
+		nodes, err := askJSON[[]api.Node](leader, "nodes")
+		if !slices.ContainsFunc(nodes, func(n api.Node) bool { return n.ID == nodeID(t, dead) && n.State == api.NodeSilent }) {
+			t.Errorf("the dead machine is not listed as silent: %+v (%v)", nodes, err)
+		}
 		pushProbe(t, others[1], "shop")
 		dead.Mend()
 		dead.Boot()

@@ -61,6 +61,16 @@ func TestNodesAreDrainedLabelledCheckedAndShutDown(t *testing.T) {
 		d.runs("push", "shop", "-m", "64M", "-i", "2")
 		nodesExpect(t, d.fails(1, "drain", "first"), "first still runs 2 instances: shop cannot move: every node is drained")
 		d.runs("drain", "first", "--undo")
+		run, _, _ := d.begins("run", "shop", "--", "bash", "-c", "echo ready; exec sleep 600")
+		wantEqual(t, "the commands that a drain would wait for", d.node("first").Runs, 1)
+		testbed.Must(t, run.Process.Kill())
+		d.ends(run, -1)
+		testbed.Eventually(t, func() error {
+			if node := d.node("first"); node.Runs+node.Stopping != 0 || node.FreeMemoryMB != 4096-128 {
+				return fmt.Errorf("the command has ended, and the node is %+v", node)
+			}
+			return nil
+		})
 
 		checks := testbed.Folder(t, map[string]string{"check": "#!/bin/sh\ncat \"$0.says\"", "check.says": "ERROR too hot\n"})
 		second := d.addAgent(fmt.Sprintf("name: second\nlabels: {disk: ssd}\nhealth: {script: %s/check, interval: 0.2}", checks))

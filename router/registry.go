@@ -55,6 +55,7 @@ func subscribe(rt *Router) (*registry, error) {
 		protocol.SubjectUnregister:  registrationHandler(b, rt.table.Unregister),
 		protocol.SubjectExpect:      bus.Handler(b, func(m protocol.Expectation, _ string) { rt.table.Expect(&m) }),
 		protocol.SubjectForget:      bus.Handler(b, func(m protocol.Expectation, _ string) { rt.table.Forget(&m) }),
+		protocol.SubjectDoubt:       bus.Handler(b, func(m protocol.Doubt, _ string) { rt.table.Doubt(m.Hosts) }),
 		protocol.SubjectActivity:    bus.Handler(b, g.reportActivity),
 		protocol.SubjectRouterGreet: func(m *nats.Msg) { b.Send(m.Reply, g.start) },
 	}

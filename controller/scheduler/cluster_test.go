@@ -37,6 +37,7 @@ type cluster struct {
 	starts  []Start
 	stops   []Stop
 	crashes []Crash
+	lostIDs []string
 	// lose, if set, is asked about each message in either direction.
 	lose func() bool
 	// afterStop, if set, sees the cluster after each stop.
@@ -188,6 +189,7 @@ func (c *cluster) settle() {
 			c.roster = orders.Roster
 		}
 		c.starts, c.stops, c.crashes = append(c.starts, orders.Starts...), append(c.stops, orders.Stops...), append(c.crashes, orders.Crashes...)
+		c.lostIDs = append(c.lostIDs, orders.Lost...)
 		c.each(func(m *model) { c.obey(m, orders) })
 		select {
 		case <-c.Wake():

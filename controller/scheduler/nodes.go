@@ -28,6 +28,7 @@ type node struct {
 	returning []loan
 	listed    int // the instances in its last heartbeat, of every partition
 	builds    map[*Build]bool
+	oneOffs   map[*Group]bool
 	instances map[string]*instance // by id
 	pending   map[*instance]bool   // started, and not yet reported
 
@@ -49,8 +50,9 @@ type node struct {
 func (s *Scheduler) node(id string) *node {
 	n := s.nodes[id]
 	if n == nil {
-		n = &node{id: id, builds: map[*Build]bool{}, instances: map[string]*instance{}, pending: map[*instance]bool{}}
+		n = &node{id: id, builds: map[*Build]bool{}, oneOffs: map[*Group]bool{}, instances: map[string]*instance{}, pending: map[*instance]bool{}}
 		s.nodes[id] = n
+		delete(s.lost, id)
 		s.byRoom = slices.Insert(s.byRoom, s.rankOf(n), n)
 		s.zones[""]++
 		s.rosterChanged = true
@@ -301,6 +303,7 @@ func (s *Scheduler) forget(n *node) {
 	s.leaveZone(n)
 	s.rosterChanged = true
 	s.stopAwaiting(n)
+	s.keepAsLost(n)
 }
 
 func (s *Scheduler) locate() {

@@ -10,28 +10,47 @@ import (
 	"dea/internal/protocol"
 )
 
-// Nodes lists them by id.
-func (s *Scheduler) Nodes() []api.Node { return s.FindNodes("") }
+// Nodes lists by id those that have not been given up.
+func (s *Scheduler) Nodes() []api.Node {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.describeAll(s.present())
+}
 
-// FindNodes lists those with this name or id, or if there are none, those whose id begins so.
+// FindNodes lists those with this name or id, or if there are none, those whose id begins so. It looks among the
+// absent too, unless another node has taken the name.
 func (s *Scheduler) FindNodes(name string) []api.Node {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var exact, begun []*node
-	for _, n := range s.nodes {
-		switch {
-		case !n.heard(), n.leaving && n.live() == 0:
-		case n.id == name, strings.EqualFold(n.name(), name):
-			exact = append(exact, n)
-		case strings.HasPrefix(n.id, name):
-			begun = append(begun, n)
+	var begun []*node
+	for _, nodes := range [][]*node{s.present(), s.absent()} {
+		var exact []*node
+		for _, n := range nodes {
+			if n.id == name || strings.EqualFold(n.name(), name) {
+				exact = append(exact, n)
+			} else if strings.HasPrefix(n.id, name) {
+				begun = append(begun, n)
+			}
+		}
+		if len(exact) > 0 {
+			return s.describeAll(exact)
 		}
 	}
-	if len(exact) == 0 {
-		exact = begun
-	}
+	return s.describeAll(begun)
+}
+
+// AllNodes is Nodes with the absent.
+func (s *Scheduler) AllNodes() []api.Node { return s.FindNodes("") }
+
+func (n *node) present() bool { return n != nil && n.heard() && (!n.leaving || n.live() > 0) }
+
+func (s *Scheduler) present() []*node {
+	return slices.DeleteFunc(slices.Clone(s.byRoom), func(n *node) bool { return !n.present() })
+}
+
+func (s *Scheduler) describeAll(nodes []*node) []api.Node {
 	views := []api.Node{}
-	for _, n := range exact {
+	for _, n := range nodes {
 		views = append(views, s.describe(n))
 	}
 	slices.SortFunc(views, func(a, b api.Node) int { return strings.Compare(a.ID, b.ID) })
@@ -73,10 +92,10 @@ func (n *node) state() (state api.NodeState, reason string) {
 		return api.NodeSilent, ""
 	case n.leaving:
 		return api.NodeLeaving, ""
+	case n.settings.Drained && n.live()+n.stopping()+len(n.pending)+len(n.builds)+len(n.oneOffs) > 0:
+		return api.NodeDraining, ""
 	case n.refused != "":
 		return api.NodeRefused, n.refused
-	case n.settings.Drained && n.live()+n.stopping()+len(n.pending)+len(n.builds) > 0:
-		return api.NodeDraining, ""
 	case n.settings.Drained:
 		return api.NodeDrained, ""
 	case n.unhealthy() != "":
@@ -87,12 +106,12 @@ func (n *node) state() (state api.NodeState, reason string) {
 
 func (s *Scheduler) describe(n *node) api.Node {
 	view := api.Node{
-		ID: n.id, Name: n.name(), IP: n.advert.IP, Zone: n.zone(), Labels: protocol.Labels{}, Stacks: n.advert.Stacks,
-		Stages: len(n.stacks) > 0, FreeMemoryMB: max(n.free.memoryMB, 0), Settings: n.settings, LastSeen: n.lastSeen,
-		Instances: n.live(), Starting: n.starting + len(n.pending), Stopping: n.stopping(), Builds: len(n.builds),
+		ID: n.id, Name: n.name(), IP: n.advert.IP, Zone: n.zone(), Labels: protocol.Labels{}, Stacks: append([]string{}, n.advert.Stacks...),
+		Stages: len(n.stacks) > 0, FreeMemoryMB: max(n.free.memoryMB, 0), Settings: s.rules.Nodes[n.id], LastSeen: n.lastSeen,
+		Instances: n.live(), Starting: n.starting + len(n.pending), Stopping: n.stopping(), Builds: len(n.builds), Runs: len(n.oneOffs),
 	}
 	if view.State, view.Reason = n.state(); view.State == api.NodeDraining {
-		view.Reason = s.whyStuck(n)
+		view.Reason = n.whyStuck()
 	}
 	if n.advert.DiskMB != nil {
 		view.FreeDiskMB = new(max(n.free.diskMB, 0))
@@ -108,7 +127,7 @@ func (s *Scheduler) describe(n *node) api.Node {
 }
 
 // whyStuck is empty until all that can leave the node has left.
-func (s *Scheduler) whyStuck(n *node) (reason string) {
+func (n *node) whyStuck() (reason string) {
 	if n.stopping() > 0 {
 		return ""
 	}
@@ -116,7 +135,7 @@ func (s *Scheduler) whyStuck(n *node) (reason string) {
 		a, group := in.app, in.app.plan.group(in.version.Process)
 		switch {
 		case !in.live():
-		case a.status.Busy || s.dirty[a] || group == nil:
+		case a.status.Busy || group == nil:
 			return ""
 		default:
 			cause := cmp.Or(a.status.Reason, "its replacement keeps crashing")

@@ -7,6 +7,7 @@ import (
 )
 
 // PlaceOneOff chooses a node for an instance that belongs to no plan. Its room is taken until the node next advertises.
+// EndOneOff must follow.
 func (s *Scheduler) PlaceOneOff(group *Group) (node string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -18,5 +19,15 @@ func (s *Scheduler) PlaceOneOff(group *Group) (node string, err error) {
 		return "", errors.New(reason)
 	}
 	s.setFree(n, n.free.minus(group.size()))
+	n.oneOffs[group] = true
 	return n.id, nil
+}
+
+// EndOneOff ends a drain's wait for it.
+func (s *Scheduler) EndOneOff(node string, group *Group) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if n := s.nodes[node]; n != nil {
+		delete(n.oneOffs, group)
+	}
 }

@@ -26,9 +26,11 @@ type Scheduler struct {
 	dirty   map[*app]bool
 	waiting map[*app]bool // those with an instance that no node has room for
 	nodes   map[string]*node
-	byRoom  []*node        // all of them, by free memory, the least first
-	zones   map[string]int // how many nodes each has
-	awaited int            // how many nodes are
+	byRoom  []*node          // all of them, by free memory, the least first
+	zones   map[string]int   // how many nodes each has
+	awaited int              // how many nodes are
+	lost    map[string]*node // those that were given up, and hold nothing
+	members map[string]string
 	rules   Rules
 	out     Orders
 
@@ -55,6 +57,7 @@ type Orders struct {
 	Locate   bool // ask for adverts
 	RollCall bool // ask for heartbeats
 	Crashes  []Crash
+	Lost     []string // the nodes that were given up with no goodbye
 }
 
 // Answer is for a node's registration or numbered heartbeat.
@@ -110,6 +113,7 @@ func New(partition string, roster []string) *Scheduler {
 		dirty:     map[*app]bool{},
 		waiting:   map[*app]bool{},
 		nodes:     map[string]*node{},
+		lost:      map[string]*node{},
 		zones:     map[string]int{},
 		shortages: map[demand]verdict{},
 		deafUntil: time.Now(),
@@ -133,7 +137,7 @@ func (s *Scheduler) Want(id protocol.AppID, plan Plan) {
 		a.routesRev++
 	}
 	a.plan = plan
-	a.status = Status{Busy: true}
+	a.status = Status{Leaving: a.status.Leaving}
 	s.mark(a)
 }
 
@@ -180,6 +184,7 @@ func (s *Scheduler) Tick() {
 	if time.Since(s.lastFullPass) >= fullPassInterval {
 		s.lastFullPass = time.Now()
 		s.markAll()
+		s.expireLost()
 	}
 }
 
@@ -192,8 +197,9 @@ func (s *Scheduler) app(id protocol.AppID) *app {
 	return a
 }
 
+// mark has the next Step compare an app. Until then nobody may take its status for final.
 func (s *Scheduler) mark(a *app) {
-	s.dirty[a] = true
+	s.dirty[a], a.status.Busy = true, true
 	wait.Nudge(s.wake)
 }
 

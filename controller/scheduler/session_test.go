@@ -309,3 +309,42 @@ func TestARegisteredNodeThatDiesIsReplacedWithin15Seconds(t *testing.T) {
 		c.expectRunning(byNode, map[string]int{"a": 2})
 	})
 }
+
+func TestADrainWaitsForAOneOff(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		c.addMember("n", 1000, protocol.NodeFacts{})
+		run := group("run", 1, 1, "")
+		node, _ := c.PlaceOneOff(&run)
+		c.set("n", api.NodeSettings{Drained: true})
+		c.pass(time.Minute)
+		c.expectState("n", api.NodeDraining, "")
+		equal(t, c.Nodes()[0].Runs, 1)
+		c.EndOneOff(node, &run)
+		c.expectState("n", api.NodeDrained, "")
+	})
+}
+
+func TestTheDrainOfARefusedNodeSaysWhyItIsStuck(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		c.addMember("n", 1000, protocol.NodeFacts{})
+		web := group("web", 1, 1, "serve")
+		web.Start.Name = "shop"
+		c.want(plan(web))
+		c.set("n", api.NodeSettings{Drained: true, Denied: true})
+		c.pass(time.Minute)
+		c.expectState("n", api.NodeDraining, "shop cannot move: every node is drained, unhealthy or refused; dea nodes says which")
+	})
+}
+
+// Requests that are held for the app would otherwise be told that no instance is on its way.
+func TestAnAppIsBusyFromTheMomentThatACrashIsHeard(t *testing.T) {
+	inBubble(t, func(c *cluster) {
+		m := c.addMember("n", 1000, protocol.NodeFacts{})
+		c.want(plan(group("web", 1, 1, "serve")))
+		equal(t, c.Report(theApp).Busy, false)
+		c.crash(m, m.instances[c.Report(theApp).Instances[0].ID], 1, "app instance exited")
+		report := c.Report(theApp)
+		equal(t, report.Instances[0].State, api.Waiting)
+		equal(t, report.Busy, true)
+	})
+}

@@ -23,7 +23,7 @@ const (
 	NodeSilent    NodeState = "silent"
 )
 
-// Node is an agent that the controller hears from. What an agent of the original protocol does not say is empty or null.
+// Node is an agent that the controller hears from, or misses. What an agent of the original protocol does not say is empty or null.
 type Node struct {
 	ID      string          `json:"id"`
 	Name    string          `json:"name"`
@@ -46,8 +46,9 @@ type Node struct {
 	Starting  int          `json:"starting"`
 	Stopping  int          `json:"stopping"`
 	Builds    int          `json:"builds"`
+	Runs      int          `json:"runs"` // commands of dea run
 	Settings  NodeSettings `json:"settings"`
-	LastSeen  time.Time    `json:"last_seen"`
+	LastSeen  time.Time    `json:"last_seen,omitzero"` // absent if this leader has never heard it
 }
 
 // NodeSettings is what operators have set for a node. It outlasts the node's restarts.

@@ -43,7 +43,7 @@ func workerLimits(id string) *natsd.Limits {
 			protocol.SubjectHello, protocol.SubjectAdvertise, protocol.SubjectStagingAdvertise, protocol.SubjectHeartbeat,
 			protocol.SubjectExited, protocol.SubjectShutdown, protocol.SubjectEndpoints, protocol.SubjectComponentAnnounce,
 		},
-		NeverPublish: []string{protocol.SubjectExpect, protocol.SubjectForget, protocol.SubjectActivity},
+		NeverPublish: []string{protocol.SubjectExpect, protocol.SubjectForget, protocol.SubjectDoubt, protocol.SubjectActivity},
 	}
 }
 

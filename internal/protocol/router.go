@@ -1,10 +1,9 @@
 package protocol
 
-import "net/netip"
-
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"unicode"
 )
@@ -17,6 +16,7 @@ const (
 	SubjectUnregister  = "router.unregister"
 	SubjectExpect      = "router.expect" // ours
 	SubjectForget      = "router.forget" // ours
+	SubjectDoubt       = "router.doubt"  // ours
 )
 
 // RouterStart asks registrants to register everything now, and says how often to repeat it.
@@ -107,6 +107,11 @@ const (
 // RouteOptions apply to a whole route.
 type RouteOptions struct {
 	LoadBalancing string `json:"loadbalancing,omitempty"`
+}
+
+// Doubt names hosts whose node is taken for dead. Apps' endpoints there are the last resort until they register again.
+type Doubt struct {
+	Hosts []string `json:"hosts"`
 }
 
 // Expectation is the body of router.expect and router.forget. An expected route answers 503, not 404, while it

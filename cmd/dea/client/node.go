@@ -98,8 +98,8 @@ func nodeShutdownCommand() *cobra.Command {
 	force := cmd.Flags().BoolP("force", "f", false, "even if it runs instances, whose requests may then fail")
 	checkEmpty := connected(func(ctx context.Context, s *session, args []string) error {
 		node, err := s.Node(ctx, args[0])
-		if err == nil && node.Instances > 0 && !*force {
-			return fmt.Errorf("%s runs %s; move them first with dea drain %s, or add -f", node.Name, count(node.Instances, "instance"), args[0])
+		if err == nil && node.Instances+node.Runs > 0 && !*force {
+			return fmt.Errorf("%s runs %s; move them first with dea drain %s, or add -f", node.Name, count(node.Instances+node.Runs, "instance"), args[0])
 		}
 		return err
 	})

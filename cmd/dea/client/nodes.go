@@ -54,7 +54,10 @@ func nodeDetails(node api.Node) string {
 	if limit := node.Settings.MaxStarts; limit != 0 {
 		parts = append(parts, count(limit, "start")+" at a time")
 	}
-	if !node.Stages {
+	if node.State == api.NodeSilent && !node.LastSeen.IsZero() {
+		parts = append(parts, "last heard "+time.Since(node.LastSeen).Round(time.Second).String()+" ago")
+	}
+	if !node.Stages && node.State != api.NodeSilent {
 		parts = append(parts, "builds nothing")
 	}
 	return strings.Join(parts, "; ")
@@ -84,8 +87,10 @@ The node gets no work until --undo, even after a restart. NODE is a name, an id 
 
 func (s *session) awaitEmpty(ctx context.Context, node api.Node) (api.Node, error) {
 	name, said := node.Name, ""
-	for node.Instances+node.Starting+node.Stopping+node.Builds > 0 {
+	for node.Instances+node.Starting+node.Stopping+node.Builds+node.Runs > 0 || node.State == api.NodeSilent {
 		switch {
+		case node.State == api.NodeSilent:
+			return node, fmt.Errorf("the drain of %s is stored, but the node is silent, so what it runs is not known; see dea nodes", name)
 		case !node.Settings.Drained:
 			return node, fmt.Errorf("the drain of %s was undone meanwhile", name)
 		case node.State == api.NodeDraining && node.Reason != "":
@@ -93,6 +98,9 @@ func (s *session) awaitEmpty(ctx context.Context, node api.Node) (api.Node, erro
 				name, count(node.Instances, "instance"), node.Reason)
 		}
 		left := fmt.Sprintf("%s to move, %d stopping, %s", count(node.Instances, "instance"), node.Stopping, count(node.Builds, "build"))
+		if node.Runs > 0 {
+			left += ", " + count(node.Runs, "command") + " of dea run"
+		}
 		if left != said {
 			s.progress.sayf("Draining %s: %s", name, left)
 			said = left

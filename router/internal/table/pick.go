@@ -117,7 +117,7 @@ func (want Target) takes(e *endpoint) bool {
 func (t *Table) sticky(r route, q *Query) *endpoint {
 	if q.Sticky != "" {
 		for e := range t.endpoints.ofRoute(r.turn) {
-			if e.identity().instance == q.Sticky && q.Target.takes(e) && !slices.Contains(q.Tried, t.servers[e.addr]) {
+			if e.identity().instance == q.Sticky && !e.doubted && q.Target.takes(e) && !slices.Contains(q.Tried, t.servers[e.addr]) {
 				return e
 			}
 		}
@@ -125,7 +125,7 @@ func (t *Table) sticky(r route, q *Query) *endpoint {
 	return nil
 }
 
-// balance takes the first endpoint in turn, or the first of the least busy. One that has failed comes last.
+// balance takes the first endpoint in turn, or the first of the least busy. One that has failed, or is doubted, comes last.
 func (t *Table) balance(r route, q *Query) (best *endpoint) {
 	const failedWeight = 1 << 30
 	var least int32
@@ -134,13 +134,16 @@ func (t *Table) balance(r route, q *Query) (best *endpoint) {
 		if !q.Target.takes(e) || slices.Contains(q.Tried, server) {
 			continue
 		}
+		suspect := e.doubted
 		if server != nil {
 			if r.leastConnection {
 				weight = server.inFlight.Load()
 			}
-			if until := server.failedUntil.Load(); until != 0 && until > int64(t.now()) {
-				weight += failedWeight
-			}
+			until := server.failedUntil.Load()
+			suspect = suspect || until != 0 && until > int64(t.now())
+		}
+		if suspect {
+			weight += failedWeight
 		}
 		if weight == 0 {
 			return e

@@ -42,6 +42,7 @@ type endpoint struct {
 	rings        [2]struct{ prev, next ref }
 	ttl, expires time.Duration
 	http2        bool
+	doubted      bool // its node is taken for dead
 }
 
 type ring int

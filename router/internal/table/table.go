@@ -93,7 +93,7 @@ func (t *Table) Register(m *protocol.Registration) {
 			}
 			e.text = shared
 		}
-		e.ttl, e.expires, e.http2 = ttl, expires, m.Protocol == protocol.HTTP2
+		e.ttl, e.expires, e.http2, e.doubted = ttl, expires, m.Protocol == protocol.HTTP2, false
 		if choice := m.Options.LoadBalancing; choice == protocol.RoundRobin || choice == protocol.LeastConnection {
 			r := t.routes[p.route]
 			r.leastConnection = choice == protocol.LeastConnection
@@ -113,6 +113,23 @@ func (t *Table) Unregister(m *protocol.Registration) {
 			if (m.App == "" || string(m.App) == id.app) && !differ(id.instance, m.InstanceID) {
 				t.remove(at)
 			}
+		}
+	}
+}
+
+// Doubt makes apps' endpoints on these hosts the last resort until they are registered again.
+func (t *Table) Doubt(hosts []string) {
+	doubted := map[string]bool{}
+	for _, host := range hosts {
+		doubted[host] = true
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range t.endpoints.all {
+		e := &t.endpoints.all[i]
+		if id := e.identity(); id.app != "" {
+			host, _, _ := net.SplitHostPort(id.addr) // address made it
+			e.doubted = e.doubted || doubted[host]
 		}
 	}
 }

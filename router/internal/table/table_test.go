@@ -180,3 +180,28 @@ func TestAgainstAModel(t *testing.T) {
 		}
 	})
 }
+
+func TestADoubtedHostIsTheLastResortUntilItRegistersAgain(t *testing.T) {
+	table := New(time.Minute)
+	dead := &protocol.Registration{App: "shop", Host: "192.0.2.1", Port: 1, InstanceID: "dead", URIs: []string{"a.test"}}
+	live := &protocol.Registration{App: "shop", Host: "192.0.2.11", Port: 1, InstanceID: "live", URIs: []string{"a.test"}}
+	expect := func(sticky string, wanted ...string) {
+		t.Helper()
+		picked := map[string]bool{}
+		for range 4 {
+			e, _ := table.Pick(&Query{Host: "a.test", Path: "/", Sticky: sticky})
+			picked[e.InstanceID] = true
+		}
+		if got := slices.Sorted(maps.Keys(picked)); !slices.Equal(got, wanted) {
+			t.Fatalf("picked %v, want %v", got, wanted)
+		}
+	}
+	table.Register(dead)
+	table.Doubt([]string{dead.Host})
+	expect("", "dead")
+	table.Register(live)
+	expect("", "live")
+	expect("dead", "live")
+	table.Register(dead)
+	expect("", "dead", "live")
+}
