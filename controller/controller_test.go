@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dea/internal/api"
-	"dea/internal/natsd"
 	"dea/internal/bus"
+	"dea/internal/natsd"
 	"dea/internal/protocol"
 	"dea/internal/testbed"
 )
