@@ -18,7 +18,8 @@ func TestAWorkersRouterOutlastsItsAgentAndAClusterIsRestored(t *testing.T) {
 	testbed.Isolated(t, func(t *testing.T) {
 		c := testbed.StartCluster(t, "", 1, 0)
 		first, worker := c.Machines[0], c.Add()
-		flags := []string{"--separate-router", "--join", first.JoinToken(false)}
+		tokens := testbed.Folder(t, map[string]string{"join": first.JoinToken(false) + "\r\n"})
+		flags := []string{"--separate-router", "--join-file", filepath.Join(tokens, "join")}
 		router := testbed.LaunchCommand(t, worker.Command("router", "--data", worker.DataDir))
 		worker.Boot(flags...)
 		awaitReady(t, first, len(c.Machines), 0)

@@ -28,14 +28,15 @@ type upNATS interface {
 
 // clusterFlags are those of dea up that make the machine one of several.
 type clusterFlags struct {
-	set             *pflag.FlagSet
-	advertise, join string
+	set                       *pflag.FlagSet
+	advertise, join, joinFile string
 }
 
 func addClusterFlags(flags *pflag.FlagSet) *clusterFlags {
 	f := &clusterFlags{set: flags}
 	flags.StringVar(&f.advertise, "advertise", "", "let other machines reach this one at this IPv4 `address`, over TLS")
 	flags.StringVar(&f.join, "join", "", "join a cluster with a `token` from dea token create --join")
+	flags.StringVar(&f.joinFile, "join-file", "", "a `file` with that token, which keeps it out of the arguments")
 	return f
 }
 
@@ -46,7 +47,15 @@ func (f *clusterFlags) config() (cfg cluster.Config, err error) {
 			return cfg, cli.Usagef("%w", err)
 		}
 	}
-	if f.set.Changed("join") {
+	if f.set.Changed("join-file") {
+		if f.set.Changed("join") {
+			return cfg, cli.Usagef("give the token with --join or with --join-file, not both")
+		}
+		if f.join, err = readSecret(f.joinFile, ""); err != nil {
+			return cfg, fmt.Errorf("read the join token: %w", err)
+		}
+	}
+	if f.set.Changed("join") || f.set.Changed("join-file") {
 		token, err := cluster.ParseToken(f.join)
 		if err != nil {
 			return cfg, cli.Usagef("%w", err)
