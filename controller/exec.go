@@ -94,9 +94,6 @@ func (l *leader) placeOneOff(ctx context.Context, group *scheduler.Group) (strin
 
 // hold upgrades the request, and returns when the session has ended. A stop or a delete of the app ends it.
 func (l *leader) hold(w http.ResponseWriter, r *http.Request, a *app, node string, order protocol.Exec, where string) error {
-	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
-		return refusef(http.StatusUpgradeRequired, "this endpoint is a WebSocket; a proxy on the way must pass the Upgrade header")
-	}
 	conn, err := websocket.Accept(w, r, nil)
 	if err != nil {
 		return nil // it has answered
