@@ -43,6 +43,7 @@ type leader struct {
 	inbox         chan *nats.Msg
 	handlers      map[string]nats.MsgHandler
 	subscriptions []*nats.Subscription
+	stopFeed      func()
 	dispatching   sync.Mutex
 
 	wakeSweeper, wakeEvents, wakeRouters chan struct{}
@@ -84,8 +85,10 @@ func newLeader(c *Controller, term *store.Term) (*leader, error) {
 		protocol.SubjectNodeRegister("*"):  fromNode(c.bus, l.scheduler.Register),
 		protocol.SubjectNodeHeartbeat("*"): fromNode(c.bus, l.scheduler.NodeHeartbeat),
 	}
+	var intake chan *nats.Msg
+	intake, l.stopFeed = c.bus.Feed(l.inbox)
 	for subject := range l.handlers {
-		subscription, err := c.bus.ChanSubscribe(subject, l.inbox)
+		subscription, err := c.bus.ChanSubscribe(subject, intake)
 		if err != nil {
 			l.unsubscribe()
 			return nil, fmt.Errorf("subscribe to %s: %w", subject, err)
@@ -103,6 +106,7 @@ func (l *leader) unsubscribe() {
 	for _, subscription := range l.subscriptions {
 		_ = subscription.Unsubscribe() // fails only on a closed connection
 	}
+	l.stopFeed()
 }
 
 func (l *leader) load() error {

@@ -105,12 +105,17 @@ func (l *leader) answerWakes() {
 // listen gives a channel that stays empty if the connection has been closed, which ends the term anyway.
 func (l *leader) listen(subject string) (_ <-chan *nats.Msg, unsubscribe func()) {
 	messages := make(chan *nats.Msg, inboxSize)
-	subscription, err := l.bus.ChanSubscribe(subject, messages)
+	intake, stop := l.bus.Feed(messages)
+	subscription, err := l.bus.ChanSubscribe(subject, intake)
 	if err != nil {
+		stop()
 		l.log.Error("not subscribed", "subject", subject, "error", err)
 		return nil, func() {}
 	}
-	return messages, func() { _ = subscription.Unsubscribe() } // fails only on a closed connection
+	return messages, func() {
+		_ = subscription.Unsubscribe() // fails only on a closed connection
+		stop()
+	}
 }
 
 func hasWeb(report scheduler.Report, states ...protocol.State) bool {
