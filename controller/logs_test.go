@@ -65,7 +65,7 @@ func TestAnOriginalAgentsLogsAreReadAndFollowedPastTheController(t *testing.T) {
 	equal(t, told(query.After[2]), "web stdout two")
 
 	p.stop()
-	<-ended
+	equal(t, <-ended != nil, true)
 	write("ee\n")
 	p.startController()
 	go follow(p.Client, query)
