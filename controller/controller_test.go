@@ -132,7 +132,6 @@ func TestAnUploadNeverFillsTheDisk(t *testing.T) {
 		testbed.Must(t, unix.Mount("small", dir, "tmpfs", 0, "size=160m"))
 		t.Cleanup(func() { testbed.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 		p := newPlatformIn(t, dir)
-		// NATS's own limit is of the disk as it was at the start, and would let this through.
 		testbed.Must(t, os.WriteFile(filepath.Join(dir, "another's"), make([]byte, 90<<20), 0o600))
 		large := api.Push{Files: tree(map[string]string{"large": strings.Repeat("x", 80<<20)})}
 		refused(t, p.tryPush("shop", large).err, http.StatusInsufficientStorage, "nearly full")

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 
 	"dea/internal/natsd"
 	"dea/internal/testbed"
@@ -75,7 +76,9 @@ func TestABlobOutlastsTheLossOfItsStreamsLeader(t *testing.T) {
 	}
 	// A backup is restored to one server, where the object store's own reader is used.
 	testbed.Eventually(t, func() error {
-		if got, err := term.objects.GetBytes(t.Context(), partName("b", 0)); err != nil || !bytes.Equal(got, data) {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second) // its consumer may be given to the lost server
+		defer cancel()
+		if got, err := term.objects.GetBytes(ctx, partName("b", 0)); err != nil || !bytes.Equal(got, data) {
 			return fmt.Errorf("the object store read %d bytes: %w", len(got), err)
 		}
 		return nil

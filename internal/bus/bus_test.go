@@ -51,7 +51,7 @@ func TestAQueueHoldsABoundedNumberOfBytes(t *testing.T) {
 			}
 			return nil
 		})
-		if <-queue != large || <-queue != large || (<-queue).Subject != "small" {
+		if first, second, third := <-queue, <-queue, <-queue; first != large || second != large || third.Subject != "small" {
 			t.Fatal("other messages than the first two and the small one were kept")
 		}
 	}
