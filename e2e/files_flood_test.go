@@ -79,7 +79,7 @@ func TestFilesLogsWorkThroughHugeLinesAndAFlood(t *testing.T) {
 			if _, err := newest.ReadString('\n'); err == nil {
 				_, _ = fmt.Fscan(newest, &n) // it may have no line yet
 			}
-			if n < last+700 {
+			if n < last+1300 { // more than the two files, the one that is open and every buffer on the way
 				return fmt.Errorf("the flood is at line %d", n)
 			}
 			return nil
@@ -87,7 +87,7 @@ func TestFilesLogsWorkThroughHugeLinesAndAFlood(t *testing.T) {
 		testbed.Page(t, loud, "touch stop")
 		follow(func(line string) bool { return strings.HasSuffix(line, fmt.Sprint("calm after ", last)) })
 		if marks == 0 {
-			t.Error("a follower that fell 70 MB behind was shown no gap")
+			t.Error("a follower that fell 130 MB behind was shown no gap")
 		}
 		if recent := p.Dea("logs", "quiet"); !strings.Contains(recent, "GET /during") {
 			t.Errorf("the neighbour's log is %q", recent)
