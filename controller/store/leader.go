@@ -43,7 +43,8 @@ func (l Leader) pingSubject() string { return "controller." + l.ID + ".ping" }
 // Term is one controller's time as leader.
 type Term struct {
 	*Store
-	epoch   uint64
+	id      string
+	epoch   atomic.Uint64 // the revision of the leadership key
 	ping    *nats.Subscription
 	ended   context.Context
 	end     context.CancelCauseFunc
@@ -84,7 +85,8 @@ func (s *Store) Campaign(ctx context.Context, url string) (*Term, Leader, error)
 		_ = ping.Unsubscribe() // fails only on a closed connection
 		return nil, sitting, err
 	}
-	term := &Term{Store: new(*s), epoch: revision, ping: ping}
+	term := &Term{Store: new(*s), id: self.ID, ping: ping}
+	term.epoch.Store(revision)
 	term.ended, term.end = context.WithCancelCause(ctx)
 	term.life = term.ended
 	return term, self, nil
@@ -116,15 +118,20 @@ func (t *Term) Resign() {
 func (t *Term) Confirm() error {
 	ctx, cancel := context.WithTimeout(t.ended, cutOffLimit)
 	defer cancel()
-	revision, err := t.Get(ctx, leaderKey, &Leader{})
+	var sitting Leader
+	revision, err := t.Get(ctx, leaderKey, &sitting)
 	if ctx.Err() != nil && t.clustered() {
 		t.end(errCutOff)
 	}
-	if err == nil && revision != t.epoch {
+	if err != nil {
+		return err
+	}
+	if sitting.ID != t.id {
 		t.end(ErrDeposed)
 		return ErrDeposed
 	}
-	return err
+	t.epoch.Store(revision) // the growth to three replicas gives the key a new one
+	return nil
 }
 
 // Put writes a record, unless another controller has taken over.
@@ -181,7 +188,13 @@ func (t *Term) write(msg nats.Msg, options ...jetstream.PublishOpt) error {
 		return err
 	}
 	began := time.Now()
-	err := t.publish(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch, keyPrefix+leaderKey))...)
+	fenced := func() error {
+		return t.publish(t.ended, msg, append(options, jetstream.WithExpectLastSequenceForSubject(t.epoch.Load(), keyPrefix+leaderKey))...)
+	}
+	err := fenced()
+	if isWrongRevision(err) && t.Confirm() == nil {
+		err = fenced()
+	}
 	if err == nil {
 		t.assured.Store(&began)
 		return nil

@@ -83,6 +83,14 @@ func TestADeposedLeaderOfOneServerGivesNoOrders(t *testing.T) {
 	testbed.Must(t, second.Assure())
 }
 
+func TestATermOutlastsACopyOfItsKey(t *testing.T) {
+	term := lead(t, startNATS(t)())
+	key, err := term.last(t.Context(), term.records, keyPrefix+leaderKey)
+	testbed.Must(t, err)
+	_, err = term.js.Publish(t.Context(), key.Subject, key.Data)
+	testbed.Must(t, errors.Join(err, term.Put("app.a", "kept"), term.Confirm()))
+}
+
 func messages(t *testing.T, s *Store) uint64 {
 	info, err := s.chunks.Info(t.Context())
 	testbed.Must(t, err)
