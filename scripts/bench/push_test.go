@@ -100,7 +100,7 @@ func TestPushMemory(t *testing.T) {
 	for _, size := range []struct {
 		name            string
 		copies, repeats int
-	}{{"once", 1, 1}, {"longer", 1, 10}, {"more", 10, 1}} {
+	}{{"once", 1, 1}, {"longer", 1, 10}, {"thrice", 3, 1}, {"more", 10, 1}} {
 		t.Run(size.name, func(t *testing.T) {
 			testbed.Isolated(t, func(t *testing.T) {
 				p, app := pushPlatform(t), newPushApp(t)
