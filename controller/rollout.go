@@ -106,6 +106,9 @@ func (op *operation) awaitInstances(known []scheduler.Instance, patience time.Du
 		for _, crash := range report.Ended {
 			if crash.Process != api.ProcessRelease && !slices.ContainsFunc(known, func(in scheduler.Instance) bool { return in.ID == crash.ID }) {
 				failure := failedf("%s instance %d crashed: %s", crash.Process, crash.Index, describeExit(crash))
+				if crash.ExitStatus == 0 && strings.HasSuffix(crash.ExitDescription, "status 0") {
+					failure.message += "; its command must keep running, in the foreground. For one that ends, use dea run"
+				}
 				failure.log = op.lastLines(op.ctx, op.app, crash.ID)
 				return report.Status, failure
 			}

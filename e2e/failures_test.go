@@ -18,6 +18,7 @@ func TestEveryFailureSaysWhyAndWhatToDo(t *testing.T) {
 			"processes":   {[]string{"-c", `perl -e 'while (1) { $pid = fork // exit 3; sleep 100 unless $pid }'`}, []string{"limit of 40 processes"}},
 			"descriptors": {[]string{"-c", `perl -e 'while (1) { open my $f, "<", "/dev/null" or die $!; push @all, $f }'`}, []string{"limit of 16384 open files"}},
 			"refused":     {[]string{"-c", ": </dev/tcp/host.dea.internal/5432"}, []string{"crashed: .*dea egress allow refused --address 127.0.0.1:5432"}},
+			"ends":        {[]string{"-c", "perl probe.pl 60 &"}, []string{"status 0; .*in the foreground"}},
 			"typo":        {[]string{"-c", "pearl probe.pl"}, []string{"status 127; .*not found"}},
 			"port":        {[]string{"-t", "3", "-c", "PORT=3000 perl probe.pl"}, []string{`listens on 0.0.0.0:3000, and must listen on 0.0.0.0:\$PORT`}},
 			"probe":       {[]string{"-t", "3", "-u", "http", "-c", "touch sick; perl probe.pl"}, []string{"GET / answered 500, not 200; .*--endpoint"}},
