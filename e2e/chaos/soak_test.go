@@ -30,13 +30,15 @@ func TestSoak(t *testing.T) {
 		a := testbed.NewAgent(t, "pool_size: 0")
 		a.Boot()
 		order, idle := a.Order("shop", nil), testbed.Footprint(t, a.DataDir)
+		seen := map[string]bool{} // a timer repeats registrations
 		cycle := func() {
 			for index := range together {
 				order.Index = &index
 				a.Send(order)
 			}
 			for range together {
-				route := a.Registered.Await(func(r protocol.Registration) bool { return r.App == order.App })
+				route := a.Registered.Await(func(r protocol.Registration) bool { return r.App == order.App && !seen[r.InstanceID] })
+				seen[route.InstanceID] = true
 				if page := testbed.Page(t, fmt.Sprintf("http://%s:%d", route.Host, route.Port), ""); strings.Count(page, " ") != 1 {
 					t.Fatalf("an instance answers %q", page)
 				}
@@ -47,9 +49,6 @@ func TestSoak(t *testing.T) {
 					t.Fatalf("an instance ended with %+v", exit)
 				}
 				a.Unregistered.Next()
-			}
-			for len(a.Registered.C) > 0 { // those of the timer
-				a.Registered.Next()
 			}
 			for len(a.Heartbeats.C) > 0 {
 				a.Heartbeats.Next()
